@@ -1,0 +1,29 @@
+"""Runs the suite compiled where there is a GPU, and in Triton's interpreter elsewhere."""
+
+import os
+
+import pytest
+import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+from tritensor import dispatch
+from tritensor.autotuning import store
+from tritensor.runtime.device import INTERPRETED
+
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and INTERPRETED:
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def fresh_state(tmp_path, monkeypatch):
+    """No test sees the user's tuning cache, or plans that another test forced."""
+    monkeypatch.setenv("TRITENSOR_CACHE_DIR", str(tmp_path / "cache"))
+    store.cached.cache_clear()
+    dispatch.forget_plans()
+    torch.manual_seed(0)

@@ -1,0 +1,18 @@
+import pytest
+
+from tritensor import dispatch
+from tritensor.contraction import arithmetic, costs, plan
+
+
+@pytest.fixture
+def force_strategy(monkeypatch):
+    """Makes small problems take the routes of large ones: tensor cores, splitting and TMA."""
+
+    def force(strategy):
+        monkeypatch.setattr(costs, "choose_strategy", lambda problem: strategy)
+        monkeypatch.setattr(costs, "is_thin", lambda problem: False)
+        monkeypatch.setattr(arithmetic, "_SMALL_PRODUCTS", 0)
+        monkeypatch.setattr(plan, "_TMA_PRODUCTS", 0)
+        dispatch.forget_plans()
+
+    return force

@@ -1,0 +1,94 @@
+"""Inputs, references and comparisons that the tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from tritensor import dispatch, dtypes
+from tritensor.autotuning import store
+from tritensor.runtime.device import INTERPRETED, Device
+
+ROOT = Path(__file__).parent.parent
+DEVICE = torch.device("cpu" if INTERPRETED else "cuda")
+
+H100 = Device("NVIDIA H100 80GB HBM3", 90, 132, 227 * 1024, has_tma=True)
+A100 = Device("NVIDIA A100", 80, 108, 163 * 1024, has_tma=False)
+L4 = Device("NVIDIA L4", 89, 58, 99 * 1024, has_tma=False)
+
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+COMPLEX = [torch.complex64, torch.complex128]
+INTEGERS = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+FLOAT8 = list(dtypes.FLOAT8)
+
+
+def tensor(values, dtype=torch.float32):
+    return torch.tensor(values, dtype=dtype, device=DEVICE)
+
+
+def meta(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def random(*shape, dtype=torch.float32):
+    if dtype == torch.bool:
+        values = torch.rand(shape) < 0.5
+    elif dtypes.is_integral(dtype):
+        values = torch.randint(-100 if dtype.is_signed else 0, 100, shape)
+    else:
+        values = torch.randn(shape, dtype=torch.complex128 if dtype.is_complex else torch.float64)
+    return values.to(dtype).to(DEVICE)
+
+
+def wide(x):
+    """On the CPU in float64, complex128 or int64, where references are computed."""
+    x = x.cpu()
+    if dtypes.is_integral(x.dtype):
+        return x.long()
+    return x.to(torch.complex128 if x.is_complex() else torch.float64)
+
+
+def assert_close(result, reference, scale=None, roundings=8):
+    """Each element is within one rounding to its dtype, plus `roundings` of the accumulator's.
+
+    Those are relative to `scale`: for a sum, the sum of the terms' magnitudes.
+    """
+    assert result.shape == reference.shape
+    if dtypes.is_integral(result.dtype):
+        torch.testing.assert_close(result.cpu(), reference.to(result.dtype), rtol=0, atol=0)
+        return
+    own, accumulator = (torch.finfo(d) for d in (result.dtype, dtypes.working(result.dtype)))
+    scale = reference.abs() if scale is None else scale
+    bound = own.eps * (reference.abs() + own.smallest_normal) + roundings * accumulator.eps * scale
+    is_finite = reference.isfinite()
+    actual = wide(result)
+    torch.testing.assert_close(actual[~is_finite], reference[~is_finite], equal_nan=True)
+    excess = ((actual - reference).abs() / bound)[is_finite]
+    assert (excess <= 1).all(), f"the worst element is off by {excess.max():.3g} of its bound"
+
+
+def assert_equal(result, expected):
+    expected = torch.as_tensor(expected, dtype=result.dtype)
+    torch.testing.assert_close(wide(result), wide(expected), rtol=0, atol=0, equal_nan=True)
+
+
+def assert_einsum(result, equation, *operands, roundings=8):
+    """8 roundings of float32 are the promised 2**-20 of the sum of |a||b|."""
+    operands = [wide(operand) for operand in operands]
+    scale = torch.einsum(equation, *(operand.abs() for operand in operands))
+    assert_close(result, torch.einsum(equation, *operands), scale, roundings)
+
+
+def force_config(monkeypatch, config):
+    monkeypatch.setattr(store, "find", lambda gpu, key: (config, "forced"))
+    dispatch.forget_plans()
+
+
+def run_python(*arguments, **variables):
+    """Run Python without the interpreter that the suite may have turned on."""
+    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment | variables, capture_output=True, text=True)

@@ -1,0 +1,5 @@
+import sys
+
+from tritensor.cli import main
+
+sys.exit(main())

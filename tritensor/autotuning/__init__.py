@@ -1,0 +1,1 @@
+"""Launch configurations: where they come from, and how they are measured."""

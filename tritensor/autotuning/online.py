@@ -1,0 +1,68 @@
+"""Tunes the calls that a program makes, on its own data."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from tritensor import dispatch, dtypes, operands
+from tritensor.autotuning import store, timing, trials
+from tritensor.planning import Problem, planner
+from tritensor.runtime import device as devices
+
+
+@contextlib.contextmanager
+def autotune() -> Iterator[None]:
+    """Measure the candidates for each new size bucket met here, and remember the winners.
+
+    Winners go to the user's tuning cache, and serve later calls and later processes. Nothing is
+    measured in the interpreter, or while a CUDA graph is being captured.
+    """
+    with dispatch.intercepting(_tune):
+        yield
+
+
+def _tune(problem: Problem, inputs: Sequence[Tensor]) -> None:
+    device = operands.common_device([operands.signature(tensor) for tensor in inputs])
+    gpu = devices.describe(device)
+    if device.type != "cuda" or not all(t.numel() and t.data_ptr() for t in inputs):
+        return
+    key = planner(problem).key(problem, gpu)
+    with torch.cuda.device(device), torch.no_grad():
+        if store.is_cached(gpu.name, key) or torch.cuda.is_current_stream_capturing():
+            return
+        copies = [_copies(inputs) for _ in range(timing.set_count(inputs) - 1)]
+        plans = trials.candidate_plans(problem, gpu)
+        results = trials.run_trials(plans, [inputs, *copies], _Agreement())
+    store.remember(gpu.name, key, trials.winner(results))
+    dispatch.forget_plans()
+
+
+def _copies(inputs: Sequence[Tensor]) -> list[Tensor]:
+    copies = []
+    for tensor in inputs:
+        spec = operands.spec(operands.signature(tensor))
+        copies.append(trials.allocate_like(spec, tensor.device))
+        copies[-1].as_strided([spec.extent], [1]).copy_(tensor.as_strided([spec.extent], [1]))
+    return copies
+
+
+class _Agreement:
+    """A user's reducer has no reference, so each candidate must agree with the first."""
+
+    def __init__(self) -> None:
+        self.first: Sequence[Tensor] = ()
+
+    def __call__(self, results: Sequence[Tensor]) -> bool:
+        self.first = self.first or results
+        return all(map(_agree, self.first, results))
+
+
+def _agree(expected: Tensor, result: Tensor) -> bool:
+    if dtypes.is_integral(expected.dtype):
+        return torch.equal(expected, result)
+    precision = max(4 * torch.finfo(expected.dtype).eps, 1e-4)
+    expected, result = (tensor.to(dtypes.working(tensor.dtype)) for tensor in (expected, result))
+    largest = expected.abs().nan_to_num(posinf=0).max().item()
+    return torch.allclose(result, expected, precision, precision * largest, equal_nan=True)

@@ -1,0 +1,92 @@
+"""Tuned configurations by GPU and size bucket, and the JSON file that holds them."""
+
+import json
+import math
+from pathlib import Path
+
+import filelock
+import triton
+
+from tritensor.autotuning.keys import Key, config_fields, make_config
+
+FORMAT = 1
+
+Entries = dict[Key, triton.Config]
+Table = dict[str, Entries]
+"""By the GPU's name."""
+
+
+class TableError(RuntimeError):
+    """A table's file cannot be read or written."""
+
+
+def read(path: Path) -> Table:
+    try:
+        document = json.loads(path.read_bytes())
+        if document["format"] > FORMAT:
+            raise TableError(
+                f"{path} has format {document['format']}, from a newer tritensor than this one, "
+                f"which reads format {FORMAT}"
+            )
+        return {
+            gpu: {_parse_key(key): _parse_config(fields) for key, fields in entries.items()}
+            for gpu, entries in document["gpus"].items()
+        }
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise TableError(f"cannot read {path}: {error}") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise TableError(f"{path} is damaged: {error!r}") from error
+
+
+def update(path: Path, gpu: str, entries: Entries) -> None:
+    """Add entries to a file, keeping what other processes have put there."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(path.with_suffix(".lock")):
+            table = read(path)
+            table[gpu] = table.get(gpu, {}) | entries
+            draft = path.with_suffix(".draft")
+            draft.write_text(_format(table))
+            draft.replace(path)
+    except OSError as error:
+        raise TableError(f"cannot write {path}: {error}") from error
+
+
+def nearest(entries: Entries, key: Key) -> tuple[float, triton.Config | None]:
+    """The configuration of the closest bucket in the key's family, and how far away that is."""
+    distances = {
+        other: sum(abs(a - b) for a, b in zip(other.sizes, key.sizes, strict=True))
+        for other in entries
+        if other.family == key.family and len(other.sizes) == len(key.sizes)
+    }
+    if not distances:
+        return math.inf, None
+    closest = min(distances, key=lambda other: (distances[other], other))
+    return distances[closest], entries[closest]
+
+
+def _parse_key(text: str) -> Key:
+    family, *sizes = text.split()
+    return Key(family, tuple(map(int, sizes)))
+
+
+def _parse_config(fields: dict[str, int]) -> triton.Config:
+    if not all(type(value) is int and value >= 0 for value in fields.values()):
+        raise ValueError(f"not a configuration: {fields}")
+    return make_config(**fields)
+
+
+def _format(table: Table) -> str:
+    """JSON with one entry a line, so that a change of table reads well as a diff."""
+
+    def lines(entries: Entries) -> str:
+        return ",\n".join(
+            f'  "{" ".join([key.family, *map(str, key.sizes)])}": '
+            + json.dumps(config_fields(entries[key]))
+            for key in sorted(entries)
+        )
+
+    gpus = ",\n".join(f" {json.dumps(gpu)}: {{\n{lines(table[gpu])}\n }}" for gpu in sorted(table))
+    return f'{{"format": {FORMAT}, "gpus": {{\n{gpus}\n}}}}\n'

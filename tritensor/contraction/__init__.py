@@ -1,0 +1,1 @@
+"""Contractions of tensors: public functions, planning and kernels."""

@@ -1,0 +1,128 @@
+"""The cost model: whether to use tensor cores, and which operands to pack first.
+
+Its rates were measured on an H100. Only their ratios matter, and those differ little between the
+data-centre GPUs that have tensor cores for every dtype.
+"""
+
+import itertools
+from typing import NamedTuple
+
+from tritensor.contraction.arithmetic import BFLOAT16_SPLIT, FLOAT16_SPLIT, Arithmetic
+from tritensor.contraction.problem import A, B, Contraction, Matrix
+from tritensor.layout import VECTOR_BYTES, ceil_div, ceil_power_of_2
+
+MAX_PACKED_BYTES = 2**30
+
+# Per microsecond.
+_MEMORY_BYTES = 2.8e6
+_CACHE_BYTES = 6e6
+_STREAMED_PRODUCTS = 1.5e6
+_SPLIT_VALUES = 1.2e6
+_TILES = 500
+_PRODUCTS = {"half": 330e6, "int8": 600e6, "tf32": 160e6, "float64": 26e6, "ieee": 8e6}
+_PRODUCTS |= dict.fromkeys((BFLOAT16_SPLIT.name, FLOAT16_SPLIT.name), 290e6)
+
+_LAUNCH = 3.0
+_NOMINAL_TILE = 128
+_LEAST_PROBED_DEPTH = 64
+
+
+class Strategy(NamedTuple):
+    packs: tuple[bool, bool] = (False, False)
+    """Whether a and b are first copied into the tensor cores' own dtype and order."""
+    probes: bool = False
+    """Whether the data is measured, to see if the cheaper float16 split is accurate for it."""
+
+    def __str__(self) -> str:
+        packed = " and ".join(name for name, packs in zip("ab", self.packs, strict=True) if packs)
+        return "probe and pack" if self.probes else f"pack {packed}" if packed else "direct"
+
+
+def choose_strategy(problem: Contraction) -> Strategy:
+    times = estimates(problem)
+    return min(times, key=times.__getitem__)
+
+
+def is_thin(problem: Contraction) -> bool:
+    """Whether the reduction kernels would be faster than tensor cores."""
+    return _as_reduction(problem) < min(estimates(problem).values())
+
+
+def summary(problem: Contraction) -> str:
+    times = {**estimates(problem), "reduction": _as_reduction(problem)}
+    return ", ".join(f"{name} {time:.0f} us" for name, time in times.items())
+
+
+def estimates(problem: Contraction) -> dict[Strategy, float]:
+    """Microseconds for each strategy that can serve the problem."""
+    strategies = [Strategy((a, b)) for a, b in itertools.product((False, True), repeat=2)]
+    if problem.arithmetic.name == BFLOAT16_SPLIT.name and problem.sizes[3] >= _LEAST_PROBED_DEPTH:
+        strategies.append(Strategy((True, True), probes=True))
+    return {
+        strategy: _time(problem, strategy)
+        for strategy in strategies
+        if sum(
+            _packed_bytes(problem, side, problem.arithmetic)
+            for side in (A, B)
+            if strategy.packs[side]
+        )
+        <= MAX_PACKED_BYTES
+    }
+
+
+def _packed_bytes(problem: Contraction, side: int, arithmetic: Arithmetic) -> int:
+    batch, rows, columns, depth = problem.sizes
+    values = batch * (columns if side == B else rows) * depth
+    return values * arithmetic.planes * arithmetic.term_dtype.itemsize
+
+
+def _as_reduction(problem: Contraction) -> float:
+    batch, rows, columns, depth = problem.sizes
+    moved = sum(spec.footprint for spec in problem.inputs + problem.results)
+    width = max(spec.dtype.itemsize for spec in problem.inputs)
+    products = batch * rows * columns * depth * max(width / 4, 1)
+    if min(rows, columns) == 1:
+        products = 0  # Every value of the larger operand is used once, as it streams past.
+    return _LAUNCH + max(moved / _MEMORY_BYTES, products / _STREAMED_PRODUCTS)
+
+
+def _time(problem: Contraction, strategy: Strategy) -> float:
+    arithmetic = FLOAT16_SPLIT.like(problem.arithmetic) if strategy.probes else problem.arithmetic
+    batch, *sides, depth = problem.sizes
+    tile = [
+        max(min(ceil_power_of_2(n), _NOMINAL_TILE), least)
+        for n, least in zip(sides, (64, 16), strict=True)
+    ]
+    tiles = [ceil_div(n, size) for n, size in zip(sides, tile, strict=True)]
+    padded_depth = ceil_div(depth, 16) * 16
+    tile_count = batch * tiles[A] * tiles[B]
+    multiplying = tile_count * tile[A] * tile[B] * padded_depth * arithmetic.products
+    multiplying /= _PRODUCTS[arithmetic.name]
+
+    before, moved, loading = 0.0, float(problem.results[0].footprint), 0.0
+    for side in (A, B):
+        operand = problem.operand(side)
+        read, slowdown = operand.spec.footprint, _slowdown(operand, arithmetic)
+        per_pass = batch * sides[side] * depth * operand.spec.dtype.itemsize
+        if strategy.packs[side]:
+            per_pass, slowdown = _packed_bytes(problem, side, arithmetic), 1
+            before += _LAUNCH + (read + per_pass) / _MEMORY_BYTES
+            before += strategy.probes * (4 * _LAUNCH + read / _MEMORY_BYTES)
+            read = per_pass
+        elif arithmetic.terms > 1:
+            values = tile_count * tile[side] * padded_depth * (1 + arithmetic.is_complex)
+            multiplying += values / _SPLIT_VALUES
+        moved += read
+        loading += per_pass * tiles[1 - side] * slowdown / _CACHE_BYTES
+    limits = (moved / _MEMORY_BYTES, loading, multiplying, tile_count / _TILES)
+    return before + _LAUNCH + max(limits) + 0.1 * (sum(limits) - max(limits))
+
+
+def _slowdown(operand: Matrix, arithmetic: Arithmetic) -> float:
+    """How much longer tiles take to load in place than packed."""
+    vector_bytes = operand.vector * operand.spec.dtype.itemsize
+    # Copies under 4 bytes cannot be asynchronous, so nothing hides their latency.
+    narrowness = 6 if vector_bytes < 4 else (VECTOR_BYTES / vector_bytes) ** 0.5
+    scatter = max(32 / operand.run_bytes, 1)
+    transposes = arithmetic.needs_depth_major and operand.is_transposed
+    return max(narrowness, scatter, 4 * transposes)

@@ -1,0 +1,262 @@
+"""The contraction kernel, and the kernels that pack its operands and repair its overflows."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+from tritensor.contraction.arithmetic import Arithmetic
+from tritensor.contraction.probe import verdict
+from tritensor.contraction.terms import BFLOAT16_SCALE, to_planes
+from tritensor.contraction.tiles import View, accumulate, locate, store
+from tritensor.jit import memory
+from tritensor.jit.elements import Element
+from tritensor.jit.overlap import await_previous_kernel
+from tritensor.jit.static import Static, static
+
+_BAND = tl.constexpr(8)  # Rows of tiles that run together, so that they share operands in L2.
+
+
+class Schedule(NamedTuple):
+    """How the result is cut into tiles, and the depth into splits."""
+
+    batches: Any
+    row_tiles: Any
+    column_tiles: Any
+    batch_run: Any
+    """How many batches of one tile are neighbours in the grid: all of them, or one."""
+    split_depth: Any
+
+
+@triton.jit
+def contraction_kernel(
+    a: tl.tuple,
+    b: tl.tuple,
+    outputs: tl.tuple,
+    flags: tl.tuple,
+    figures: tl.tuple,
+    a_view: View,
+    b_view: View,
+    output_view: View,
+    schedule: Schedule,
+    BLOCK_SIZE: tl.constexpr,
+    ELEMENTS_PER_THREAD: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PERSISTENT: tl.constexpr,
+    PRODUCT: tl.constexpr,
+) -> None:
+    """Grid axis 0 counts tiles, or blocks that share them out, and axis 1 splits of the depth.
+
+    `flags`, if given, gets a mark for each tile that needs `repair_kernel`. With `figures`, the
+    kernel runs only if its arithmetic is the one that the probe chose.
+    """
+    await_previous_kernel(PRODUCT.overlaps)
+    SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS, DEPTH)
+    unscale = 1 / (BFLOAT16_SCALE * BFLOAT16_SCALE)
+    if len(figures) > 0:
+        serves, a_scale, b_scale = verdict(figures)
+        if PRODUCT.arithmetic.name == "float16x3":
+            unscale = 1 / (a_scale * b_scale)
+        if serves != (PRODUCT.arithmetic.name == "float16x3"):
+            return
+    views = a_view, b_view, output_view
+    if PERSISTENT:
+        for tile in tl.range(tl.program_id(0), _tiles(schedule), tl.num_programs(0), flatten=True):
+            _compute(tile, a, b, outputs, flags, views, schedule, unscale, SHAPE, PRODUCT)
+    else:
+        _compute(tl.program_id(0), a, b, outputs, flags, views, schedule, unscale, SHAPE, PRODUCT)
+
+
+@triton.jit
+def _compute(
+    tile: tl.tensor,
+    a: tl.tuple,
+    b: tl.tuple,
+    outputs: tl.tuple,
+    flags: tl.tuple,
+    views: tl.tuple,
+    schedule: Schedule,
+    unscale: tl.tensor,
+    SHAPE: tl.constexpr,
+    PRODUCT: tl.constexpr,
+) -> None:
+    a_view, b_view, output_view = views
+    split = tl.program_id(1)
+    corner = _corner(tile, schedule, output_view, SHAPE[0], SHAPE[1])
+    steps = _steps(split, schedule, a_view, SHAPE[2])
+    totals = accumulate(a, b, a_view, b_view, corner, steps, BFLOAT16_SCALE, SHAPE, PRODUCT)
+    enabled = True
+    if len(flags) > 0:
+        probe = tl.sum(tl.sum(totals[0] + totals[-1], 1), 0)
+        is_finite = tl.abs(probe) < float("inf")
+        tl.store(flags[0] + split * _tiles(schedule) + tile, (~is_finite).to(tl.uint8))
+        if PRODUCT.target.outputs.epilogue is not None:
+            enabled = is_finite  # The epilogue may read the result, so only one store may count.
+    if PRODUCT.arithmetic.terms > 1:
+        totals = [total * unscale for total in totals]
+    store(totals, outputs, output_view, corner, split, enabled, static(PRODUCT.target))
+
+
+@triton.jit
+def repair_kernel(
+    a: tl.tuple,
+    b: tl.tuple,
+    outputs: tl.tuple,
+    flags: tl.tuple,
+    figures: tl.tuple,
+    a_view: View,
+    b_view: View,
+    output_view: View,
+    schedule: Schedule,
+    tile_shape: tl.tuple,
+    splits: tl.tensor,
+    BLOCK_SIZE: tl.constexpr,
+    ELEMENTS_PER_THREAD: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PRODUCT: tl.constexpr,
+) -> None:
+    """Recomputes in plain float32, patch by patch, the tiles whose split sum was not finite."""
+    await_previous_kernel(PRODUCT.overlaps, True)
+    if len(figures) > 0:  # noqa: SIM102 - One test is made at compile time and one at run time.
+        if verdict(figures)[0]:
+            return
+    SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS, DEPTH)
+    across = tl.cdiv(tile_shape[1], COLUMNS)
+    patches = tl.cdiv(tile_shape[0], SHAPE[0]) * across
+    total, stride = splits * _tiles(schedule), tl.num_programs(0)
+    for first in range(tl.program_id(0), total, stride * BLOCK_SIZE):
+        own = first + stride * tl.arange(0, BLOCK_SIZE)
+        if tl.max(tl.load(flags[0] + own, own < total, 0)) != 0:
+            for work in range(first, tl.minimum(first + stride * BLOCK_SIZE, total), stride):
+                split, tile = work // _tiles(schedule), work % _tiles(schedule)
+                batch, row, column = _corner(tile, schedule, output_view, *tile_shape)
+                steps = _steps(split, schedule, a_view, DEPTH)
+                for patch in range(patches * tl.load(flags[0] + work)):
+                    corner = (
+                        batch,
+                        row + patch // across * SHAPE[0],
+                        column + patch % across * COLUMNS,
+                    )
+                    totals = accumulate(a, b, a_view, b_view, corner, steps, 1.0, SHAPE, PRODUCT)
+                    store(totals, outputs, output_view, corner, split, True, static(PRODUCT.target))
+
+
+@triton.jit
+def _tiles(schedule: Schedule) -> tl.tensor:
+    return schedule.batches * schedule.row_tiles * schedule.column_tiles
+
+
+@triton.jit
+def _corner(
+    tile: tl.tensor, schedule: Schedule, view: View, rows: tl.tensor, columns: tl.tensor
+) -> tl.tuple:
+    """The batch, first row and first column of a tile."""
+    per_batch = schedule.row_tiles * schedule.column_tiles
+    batch = tile % schedule.batch_run + tile // (schedule.batch_run * per_batch)
+    place = tile // schedule.batch_run % per_batch
+    band_start = place // (_BAND * schedule.column_tiles) * _BAND
+    band_rows = tl.minimum(schedule.row_tiles - band_start, _BAND)
+    place -= band_start * schedule.column_tiles
+    row_tile, column_tile = band_start + place % band_rows, place // band_rows
+    return (
+        batch.to(view.batch.total.dtype),
+        row_tile.to(view.first.total.dtype) * rows,
+        column_tile.to(view.second.total.dtype) * columns,
+    )
+
+
+@triton.jit
+def _steps(split: tl.tensor, schedule: Schedule, view: View, DEPTH: tl.constexpr) -> tl.tuple:
+    start = split * schedule.split_depth
+    return start // DEPTH, tl.cdiv(
+        tl.minimum(start + schedule.split_depth, view.second.total), DEPTH
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Packing(Static):
+    element: Element
+    load_vector: int
+    store_vector: int
+    store_axis: int
+    """Of a tile, along which the copy is contiguous; the source is along axis 1."""
+    side: int
+    arithmetic: Arithmetic
+    probed: Arithmetic | None
+    """The arithmetic to pack for instead, if the probe allows it."""
+    overlaps: bool
+
+
+@triton.jit
+def pack_kernel(
+    source: tl.tuple,
+    planes: tl.tuple,
+    figures: tl.tuple,
+    view: View,
+    plane_stride: tl.tensor,
+    BLOCK_SIZE: tl.constexpr,
+    ELEMENTS_PER_THREAD: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    PACKING: tl.constexpr,
+) -> None:
+    """Copies an operand into planes of terms. `view` has the source's strides, then the copy's."""
+    await_previous_kernel(PACKING.overlaps)
+    SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS)
+    across = tl.cdiv(view.second.total, COLUMNS)
+    tile = tl.program_id(0)
+    corner = 0, (tile // across).to(view.first.total.dtype) * SHAPE[0], tile % across * COLUMNS
+    at, inside = locate(view, corner, SHAPE, PACKING.load_vector, 1)
+    stored = memory.load(source[0], at[0], inside, static(PACKING.element), PACKING.load_vector)
+    place = locate(view, corner, SHAPE, PACKING.store_vector, PACKING.store_axis)
+    if PACKING.probed is None:
+        _store_planes(
+            stored,
+            BFLOAT16_SCALE,
+            planes[0],
+            place,
+            plane_stride,
+            static(PACKING.arithmetic),
+            PACKING,
+        )
+    else:
+        outcome = verdict(figures)
+        if outcome[0]:
+            _store_planes(
+                stored,
+                outcome[1 + PACKING.side],
+                planes[1],
+                place,
+                plane_stride,
+                static(PACKING.probed),
+                PACKING,
+            )
+        else:
+            _store_planes(
+                stored,
+                BFLOAT16_SCALE,
+                planes[0],
+                place,
+                plane_stride,
+                static(PACKING.arithmetic),
+                PACKING,
+            )
+
+
+@triton.jit
+def _store_planes(
+    stored: tl.tensor,
+    scale: tl.tensor,
+    base: tl.tensor,
+    place: tl.tuple,
+    plane_stride: tl.tensor,
+    ARITHMETIC: tl.constexpr,
+    PACKING: tl.constexpr,
+) -> None:
+    at, inside = place
+    planes = to_planes(stored, scale, static(PACKING.element), ARITHMETIC)
+    for i in tl.static_range(len(planes)):
+        plane = base + i * plane_stride
+        memory.store(plane, at[1], planes[i], inside, PACKING.store_vector, PACKING.store_axis)

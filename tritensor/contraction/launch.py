@@ -1,0 +1,235 @@
+"""Turns a contraction's plan into kernel launches: probe, pack, multiply, repair, merge."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+
+from tritensor.contraction import kernels, packing
+from tritensor.contraction.arithmetic import IEEE, Arithmetic
+from tritensor.contraction.plan import ContractionPlan, needs_repair
+from tritensor.contraction.problem import RESULT, A, B, Contraction, Matrix
+from tritensor.contraction.tiles import Operand, Product, Target, View
+from tritensor.jit.elements import Element
+from tritensor.jit.indexing import group_argument, sized_integer
+from tritensor.jit.results import Outputs
+from tritensor.layout import Axis, TensorSpec, count, select, vector_width
+from tritensor.reduction.launch import merge_launch
+from tritensor.runtime.device import Device
+from tritensor.runtime.program import (
+    Descriptor,
+    Integer,
+    Launch,
+    Pointer,
+    Program,
+    Scratch,
+    slot_pointers,
+)
+
+_REPAIR_BLOCK_SIZE, _REPAIR_BLOCKS_PER_SM = 128, 4
+_REPAIR_ROWS, _REPAIR_COLUMNS, _REPAIR_DEPTH = 64, 16, 16  # Divides every tile.
+
+
+class _Bound(NamedTuple):
+    """An operand or the outputs, as the three kinds of argument that a kernel needs for it."""
+
+    buffer: tuple[Pointer, ...] | Descriptor
+    view: View
+    static: Any
+
+
+def program(plan: ContractionPlan, device: Device) -> Program:
+    problem, scratch = plan.problem, Scratch()
+    sources, outputs = slot_pointers(
+        problem.inputs[:: -1 if problem.is_swapped else 1], problem.outputs
+    )
+    sources = sources[:: -1 if problem.is_swapped else 1]
+    launches: list[Launch] = []
+
+    figures: tuple[Pointer, ...] = ()
+    for side in (A, B) if plan.strategy.probes else ():
+        own, probing = packing.probe_launches(problem.operand(side), sources[side], scratch, device)
+        figures += (own,)
+        launches += probing
+
+    read = list(sources)
+    for side in (A, B):
+        if plan.strategy.packs[side]:
+            spec = plan.operands[side].spec
+            read[side] = scratch.reserve(spec.extent, spec.dtype)
+            planes = tuple(
+                replace(read[side], dtype=a.term_dtype) for a in reversed(plan.pipelines)
+            )
+            launches.append(
+                packing.pack_launch(problem, side, sources[side], planes, figures, device)
+            )
+
+    written = outputs
+    if plan.splits > 1:
+        elements = plan.splits * math.prod(problem.sizes[:3])
+        written = tuple(scratch.reserve(elements, d) for d in problem.computation.part_dtypes)
+    flags: tuple[Pointer, ...] = ()
+    for arithmetic in plan.pipelines:
+        if needs_repair(arithmetic):
+            flags = (scratch.reserve(plan.splits * math.prod(plan.tile_counts), torch.uint8),)
+        launches.append(_multiply(plan, arithmetic, read, written, flags, figures, device))
+    if flags:
+        launches.append(_repair(plan, sources, written, flags, figures, device))
+    if plan.splits > 1:
+        kept = select(problem.columns + problem.rows + problem.batch, _output_positions(problem))
+        launches.append(
+            merge_launch(
+                written,
+                plan.splits,
+                problem.sizes[3],
+                outputs,
+                problem.outputs,
+                kept,
+                problem.computation,
+                device,
+            )
+        )
+    return Program(tuple(launches), scratch.size)
+
+
+def _multiply(
+    plan: ContractionPlan,
+    arithmetic: Arithmetic,
+    sources: list[Pointer],
+    outputs: tuple[Pointer, ...],
+    flags: tuple[Pointer, ...],
+    figures: tuple[Pointer, ...],
+    device: Device,
+) -> Launch:
+    depth, stages = plan.pipelines[arithmetic]
+    bound = []
+    for side, length in ((A, plan.rows), (B, plan.columns)):
+        matrix, pointer, is_packed = plan.operands[side], sources[side], plan.strategy.packs[side]
+        if is_packed:
+            pointer = replace(pointer, dtype=arithmetic.term_dtype)
+            matrix = matrix._replace(spec=matrix.spec._replace(dtype=arithmetic.term_dtype))
+        operand = _operand(matrix, side, pointer, device)
+        static = replace(operand.static, is_packed=is_packed, uses_tma=plan.uses_tma[side])
+        if plan.uses_tma[side]:
+            planes = arithmetic.planes if is_packed else 1
+            operand = operand._replace(buffer=_descriptor(matrix, pointer, (length, depth), planes))
+        bound.append(operand._replace(static=static))
+
+    target = _target(plan, plan.problem, outputs, device)
+    if plan.uses_tma[RESULT]:
+        descriptor = _descriptor(plan.problem.output(0), outputs[0], (plan.rows, plan.columns), 1)
+        target = _Bound(descriptor, target.view, replace(target.static, uses_tma=True))
+    block_size = min(plan.config.kwargs["BLOCK_SIZE"], max(plan.rows * plan.columns // 32, 128))
+    arguments = _arguments(plan, bound[A], bound[B], target, arithmetic, device) | {
+        "BLOCK_SIZE": block_size,
+        "ELEMENTS_PER_THREAD": plan.rows * plan.columns // block_size,
+        "COLUMNS": plan.columns,
+        "DEPTH": depth,
+        "PERSISTENT": plan.persistent_blocks > 0,
+    }
+    grid = plan.persistent_blocks or math.prod(plan.tile_counts), plan.splits
+    buffers = bound[A].buffer, bound[B].buffer, target.buffer, flags, figures
+    return Launch(kernels.contraction_kernel, grid, buffers, arguments, block_size, stages)
+
+
+def _repair(
+    plan: ContractionPlan,
+    sources: tuple[Pointer, ...],
+    outputs: tuple[Pointer, ...],
+    flags: tuple[Pointer, ...],
+    figures: tuple[Pointer, ...],
+    device: Device,
+) -> Launch:
+    # Scalar accesses and no interleaving: it seldom runs, so it should seldom be compiled.
+    problem = replace(plan.problem, interleaved=None)
+    a, b = (_operand(problem.operand(side), side, sources[side], device) for side in (A, B))
+    a, b = (bound._replace(static=replace(bound.static, vector=1)) for bound in (a, b))
+    target = _target(plan, problem, outputs, device)
+    scalar = replace(target.static.outputs, vectors=(1,) * len(outputs))
+    target = target._replace(static=replace(target.static, outputs=scalar))
+    arguments = _arguments(plan, a, b, target, IEEE.like(problem.arithmetic), device) | {
+        "tile_shape": (Integer(plan.rows), Integer(plan.columns)),
+        "splits": Integer(plan.splits),
+        "BLOCK_SIZE": _REPAIR_BLOCK_SIZE,
+        "ELEMENTS_PER_THREAD": _REPAIR_ROWS * _REPAIR_COLUMNS // _REPAIR_BLOCK_SIZE,
+        "COLUMNS": _REPAIR_COLUMNS,
+        "DEPTH": _REPAIR_DEPTH,
+    }
+    blocks = min(plan.splits * math.prod(plan.tile_counts), _REPAIR_BLOCKS_PER_SM * device.sm_count)
+    buffers = a.buffer, b.buffer, target.buffer, flags, figures
+    return Launch(kernels.repair_kernel, (blocks, 1), buffers, arguments, _REPAIR_BLOCK_SIZE, 2)
+
+
+def _arguments(
+    plan: ContractionPlan,
+    a: _Bound,
+    b: _Bound,
+    target: _Bound,
+    arithmetic: Arithmetic,
+    device: Device,
+) -> dict[str, Any]:
+    batches, row_tiles, column_tiles = plan.tile_counts
+    # Where a tensor's fastest axis is a batch axis, neighbouring batches share its cache lines.
+    matrices = (*plan.operands, plan.problem.output(0))
+    batch_first = any(matrix.batch[0].strides[0] == 1 for matrix in matrices)
+    schedule = kernels.Schedule(
+        Integer(batches),
+        Integer(row_tiles),
+        Integer(column_tiles),
+        Integer(batches if batch_first else 1),
+        sized_integer(plan.split_depth, plan.problem.sizes[3]),
+    )
+    product = Product(a.static, b.static, target.static, arithmetic, device.overlaps_launches)
+    views = {"a_view": a.view, "b_view": b.view, "output_view": target.view}
+    return views | {"schedule": schedule, "PRODUCT": product}
+
+
+def _operand(matrix: Matrix, side: int, pointer: Pointer, device: Device) -> _Bound:
+    """a's tiles are [free, depth], and b's are [depth, free]."""
+    batch, free, depth = (group_argument(axes, [matrix.spec.extent]) for axes in matrix[1:])
+    view = View(batch, free, depth) if side == A else View(batch, depth, free)
+    axis = int(matrix.is_transposed == (side == B))
+    return _Bound((pointer,), view, Operand(Element.of(matrix.spec, device), axis, matrix.vector))
+
+
+def _output_positions(problem: Contraction) -> range:
+    return range(RESULT, RESULT + len(problem.outputs))
+
+
+def _target(
+    plan: ContractionPlan, problem: Contraction, pointers: tuple[Pointer, ...], device: Device
+) -> _Bound:
+    batch, m, n, _ = problem.sizes
+    if plan.splits > 1:
+        specs = tuple(TensorSpec.dense((plan.splits, batch, m, n), p.dtype) for p in pointers)
+        groups = [
+            (Axis(size, (step,) * len(specs)),) for size, step in ((batch, m * n), (m, n), (n, 1))
+        ]
+        is_transposed, epilogue, interleaved = False, None, None
+    else:
+        specs, interleaved = problem.outputs, problem.interleaved
+        stored = problem.batch, problem.as_stored("rows"), problem.as_stored("columns")
+        groups = [select(axes, _output_positions(problem)) for axes in stored]
+        is_transposed, epilogue = problem.output(0).is_transposed, problem.computation.epilogue
+
+    batches, minor, major = (groups[0], groups[2], groups[1]) if is_transposed else groups
+    vectors = tuple(
+        vector_width(spec, i, major[0], major[1:] + minor + batches) for i, spec in enumerate(specs)
+    )
+    outputs = Outputs(
+        tuple(Element.of(spec, device) for spec in specs), vectors, epilogue, int(not is_transposed)
+    )
+    target = Target(outputs, is_partial=plan.splits > 1)
+    if interleaved:
+        target = replace(target, interleaves=interleaved[0], pieces=interleaved[1:])
+    extents = [spec.extent for spec in specs]
+    return _Bound(pointers, View(*(group_argument(axes, extents) for axes in groups)), target)
+
+
+def _descriptor(matrix: Matrix, base: Pointer, tile: tuple[int, int], planes: int) -> Descriptor:
+    (batch,), (minor,), (major,) = matrix.batch, matrix.minor, matrix.major
+    pitch = minor.strides[0]
+    shape = planes * count(matrix.batch), minor.size, major.size
+    block = (1, *(tile[::-1] if matrix.is_transposed else tile))
+    return Descriptor(base, shape, (batch.strides[0] or minor.size * pitch, pitch, 1), block)

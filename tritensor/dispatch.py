@@ -1,0 +1,167 @@
+"""The one route from a public function to the GPU: call -> problem -> plan -> launch.
+
+A public function supplies `describe(input specs, out specs or None, *arguments)`, which checks
+the call and returns its problem. A warm call skips that, and all planning, by one look-up.
+"""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tritensor import operands
+from tritensor.layout import TensorSpec
+from tritensor.operands import Signature, signature
+from tritensor.planning import Problem, make_plan
+from tritensor.runtime import device as devices
+from tritensor.runtime import launcher
+
+Describe = Callable[..., Problem]
+Arguments = tuple[Hashable, ...]
+Interceptor = Callable[[Problem, Sequence[Tensor]], Sequence[Tensor] | None]
+"""Sees each call's problem and inputs first. If it returns results, nothing is launched."""
+
+_interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
+
+_CACHED_CALLS = 4096
+
+
+class _Prepared(NamedTuple):
+    results: tuple[TensorSpec, ...]
+    device: torch.device
+    launch: launcher.Runner
+
+
+def run(
+    describe: Describe,
+    inputs: Sequence[Tensor],
+    arguments: Arguments,
+    out: Tensor | Sequence[Tensor] | None = None,
+) -> Sequence[Tensor]:
+    """The results of a call. `inputs` are its operands, then its epilogue's inputs."""
+    signatures = tuple([signature(tensor) for tensor in inputs])
+    if out is not None or _interceptor.get() is not None:
+        return _run_with_checks(describe, inputs, signatures, arguments, out)
+    prepared = _prepare(describe, signatures, None, arguments)
+    if prepared is None:
+        return run(describe, [operands.with_memory(tensor) for tensor in inputs], arguments)
+    results = allocate(prepared.results, prepared.device)
+    prepared.launch(inputs, results)
+    return results
+
+
+@contextlib.contextmanager
+def intercepting(intercept: Interceptor) -> Iterator[None]:
+    token = _interceptor.set(intercept)
+    try:
+        yield
+    finally:
+        _interceptor.reset(token)
+
+
+def allocate(specs: Iterable[TensorSpec], device: torch.device) -> list[Tensor]:
+    return [torch.empty_strided(s.shape, s.strides, dtype=s.dtype, device=device) for s in specs]
+
+
+def forget_plans() -> None:
+    """Make later calls look their configuration up again."""
+    _problem.cache_clear()
+    _prepare.cache_clear()
+
+
+def integers(values: Iterable[Any], role: str) -> tuple[int, ...]:
+    """Plain ints, which look-ups can tell from the floats and bools that equal them."""
+    values = tuple(values)
+    if any(isinstance(value, bool) or not hasattr(value, "__index__") for value in values):
+        raise TypeError(f"{role} must consist of ints, got {values}")
+    return tuple(map(operator.index, values))
+
+
+def _run_with_checks(
+    describe: Describe,
+    inputs: Sequence[Tensor],
+    signatures: tuple[Signature, ...],
+    arguments: Arguments,
+    out: Tensor | Sequence[Tensor] | None,
+) -> Sequence[Tensor]:
+    problem = _problem(describe, signatures, None, arguments)
+    results = out_signatures = None
+    written: tuple[Signature, ...] = ()
+    if out is not None:
+        results = tuple(out) if isinstance(out, list | tuple) else (out,)
+        written = tuple(map(signature, results))
+        operands.check_out(results, problem.results)
+        if all(a.shape == b.shape for a, b in zip(results, problem.results, strict=True)):
+            out_signatures = written
+            problem = _problem(describe, signatures, out_signatures, arguments)
+        _check_overlap(results, inputs, len(problem.inputs))
+
+    intercept = _interceptor.get()
+    if intercept is not None and (stand_ins := intercept(problem, inputs)) is not None:
+        return stand_ins
+    devices.describe(operands.common_device(signatures + written))
+    inputs = [operands.with_memory(tensor) for tensor in inputs]
+    if results is None:
+        results = tuple(allocate(problem.results, inputs[0].device))
+    elif out_signatures is None:
+        _resize(results, problem.results)
+    prepared = _prepare(
+        describe, tuple(map(signature, inputs)), tuple(map(signature, results)), arguments
+    )
+    assert prepared is not None
+    prepared.launch(inputs, results)
+    if out is not None:
+        torch.autograd.graph.increment_version(results)
+    return results
+
+
+def _check_overlap(results: Sequence[Tensor], inputs: Sequence[Tensor], operand_count: int) -> None:
+    for i, result in enumerate(results):
+        for other in (*results[:i], *inputs[:operand_count]):
+            operands.check_disjoint(result, other)
+        # An epilogue reads each element just before it is written, so it may read `out` itself.
+        for other in inputs[operand_count:]:
+            if not operands.is_same_view(result, other):
+                operands.check_disjoint(result, other)
+
+
+def _resize(out: Sequence[Tensor], results: Sequence[TensorSpec]) -> None:
+    for tensor, result in zip(out, results, strict=True):
+        if tensor.shape != result.shape:
+            # New storage, since an empty view's own may hold the inputs or other live data.
+            tensor.set_(torch.empty(result.shape, dtype=result.dtype, device=tensor.device))
+
+
+@functools.lru_cache(_CACHED_CALLS)
+def _problem(
+    describe: Describe,
+    inputs: tuple[Signature, ...],
+    out: tuple[Signature, ...] | None,
+    arguments: Arguments,
+) -> Problem:
+    out_specs = None if out is None else tuple(map(operands.spec, out))
+    return describe(tuple(map(operands.spec, inputs)), out_specs, *arguments)
+
+
+@functools.lru_cache(_CACHED_CALLS)
+def _prepare(
+    describe: Describe,
+    inputs: tuple[Signature, ...],
+    out: tuple[Signature, ...] | None,
+    arguments: Arguments,
+) -> _Prepared | None:
+    """Everything about a call but its addresses, or None if an input has no memory."""
+    device = operands.common_device(inputs)
+    gpu = devices.describe(device)
+    if any(map(operands.lacks_memory, inputs)):
+        return None
+    problem = _problem(describe, inputs, out, arguments)
+    program = make_plan(problem, gpu).program
+    return _Prepared(
+        problem.results, device, launcher.prepare(program, len(problem.inputs), device)
+    )

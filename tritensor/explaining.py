@@ -1,0 +1,41 @@
+"""Shows how a call would run, without running it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tritensor import dispatch, operands
+from tritensor.planning import Plan, Problem, make_plan
+from tritensor.runtime import device as devices
+
+
+def problems_of(function: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Problem]:
+    """The problems that a call would solve, in order. Meta tensors will do."""
+    return [problem for problem, _ in _trace(function, args, kwargs)]
+
+
+def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
+    """The plan of `function(*args, **kwargs)`, a call of tritensor. Nothing is launched."""
+    calls = _trace(function, args, kwargs)
+    if not calls:
+        raise TypeError(f"{function!r} did not call tritensor, so there is nothing to explain")
+    gpu = devices.describe(calls[0][1])
+    *earlier, last = (make_plan(problem, gpu) for problem, _ in calls)
+    return last.after(earlier)
+
+
+def _trace(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[tuple[Problem, torch.device]]:
+    calls = []
+
+    def record(problem: Problem, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        real = [tensor for tensor in inputs if not tensor.is_meta] or inputs
+        calls.append((problem, operands.common_device(list(map(operands.signature, real)))))
+        return dispatch.allocate(problem.results, torch.device("meta"))
+
+    with dispatch.intercepting(record):
+        function(*args, **kwargs)
+    return calls

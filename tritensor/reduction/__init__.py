@@ -1,0 +1,1 @@
+"""Reductions over any axes: public functions, planning and kernels."""

@@ -1,0 +1,170 @@
+"""Turns a reduction's plan into kernel launches."""
+
+from collections.abc import Sequence
+
+from tritensor.jit.elements import Element
+from tritensor.jit.indexing import group_argument, sized_integer
+from tritensor.jit.results import Outputs
+from tritensor.layout import (
+    Axes,
+    Axis,
+    TensorSpec,
+    ceil_div,
+    count,
+    dense_strides,
+    merge,
+    vector_width,
+)
+from tritensor.reduction import kernels
+from tritensor.reduction.access import dense_inputs, vectors_per_run
+from tritensor.reduction.loading import Inputs, Run
+from tritensor.reduction.plan import ReductionPlan
+from tritensor.reduction.problem import Computation
+from tritensor.reduction.states import Job
+from tritensor.runtime.device import Device
+from tritensor.runtime.program import Integer, Launch, Pointer, Program, Scratch, slot_pointers
+
+_KERNELS = {
+    "full": kernels.full_kernel,
+    "inner": kernels.inner_kernel,
+    "outer": kernels.outer_kernel,
+}
+_MERGE_BLOCK_SIZE, _MERGE_ELEMENTS_PER_THREAD = 256, 4
+_MERGE_SPLIT_LANES = (8, 64, 1024)  # Few choices, so that few merges are ever compiled.
+
+
+def program(plan: ReductionPlan, device: Device) -> Program:
+    scratch = Scratch()
+    inputs, outputs = slot_pointers(plan.problem.inputs, plan.problem.outputs)
+    return Program(launches(plan, inputs, outputs, scratch, device), scratch.size)
+
+
+def launches(
+    plan: ReductionPlan,
+    inputs: tuple[Pointer, ...],
+    outputs: tuple[Pointer, ...],
+    scratch: Scratch,
+    device: Device,
+) -> tuple[Launch, ...]:
+    problem, first = plan.problem, len(inputs)
+    if plan.tiles == 0:
+        return ()
+    if plan.splits == 1:
+        return (_reduce(plan, inputs, outputs, problem.outputs, problem.kept, device),)
+
+    elements = plan.splits * count(problem.kept)
+    partials = tuple(scratch.reserve(elements, d) for d in problem.computation.part_dtypes)
+    partial_specs = tuple(TensorSpec.dense((elements,), pointer.dtype) for pointer in partials)
+    packed = dense_strides([axis.size for axis in problem.kept])
+    to_partials = tuple(
+        Axis(axis.size, axis.strides[:first] + (stride,) * len(partials))
+        for axis, stride in zip(problem.kept, packed, strict=True)
+    )
+    to_outputs = [Axis(axis.size, axis.strides[first:]) for axis in problem.kept]
+    return (
+        _reduce(plan, inputs, partials, partial_specs, to_partials, device),
+        merge_launch(
+            partials,
+            plan.splits,
+            count(problem.reduced),
+            outputs,
+            problem.outputs,
+            to_outputs,
+            problem.computation,
+            device,
+        ),
+    )
+
+
+def merge_launch(
+    partials: tuple[Pointer, ...],
+    splits: int,
+    values_per_result: int,
+    outputs: tuple[Pointer, ...],
+    specs: tuple[TensorSpec, ...],
+    kept: Sequence[Axis],
+    computation: Computation,
+    device: Device,
+) -> Launch:
+    """Finishes results from partial states that lie in the order of `kept`."""
+    lanes = next((n for n in _MERGE_SPLIT_LANES if 2 * n >= splits), _MERGE_SPLIT_LANES[-1])
+    if count(kept) > device.sm_count * 4:
+        lanes = min(lanes, _MERGE_SPLIT_LANES[-2])
+    elements = tuple(Element.of(spec, device) for spec in specs)
+    written = Outputs(elements, (1,) * len(specs), computation.epilogue)
+    arguments = {
+        "kept": group_argument(merge(kept, len(specs)), [spec.extent for spec in specs]),
+        "splits": Integer(splits),
+        "count": sized_integer(values_per_result),
+        "BLOCK_SIZE": _MERGE_BLOCK_SIZE,
+        "ELEMENTS_PER_THREAD": _MERGE_ELEMENTS_PER_THREAD,
+        "SPLIT_LANES": lanes,
+        "JOB": Job(computation.statistics, written, False, device.overlaps_launches),
+    }
+    tiles = ceil_div(count(kept), _MERGE_BLOCK_SIZE * _MERGE_ELEMENTS_PER_THREAD // lanes)
+    buffers = (partials, outputs)
+    return Launch(kernels.merge_kernel, (tiles, 1), buffers, arguments, _MERGE_BLOCK_SIZE)
+
+
+def _reduce(
+    plan: ReductionPlan,
+    inputs: tuple[Pointer, ...],
+    outputs: tuple[Pointer, ...],
+    specs: tuple[TensorSpec, ...],
+    kept: Axes,
+    device: Device,
+) -> Launch:
+    problem, access, computation = plan.problem, plan.access, plan.problem.computation
+    is_dense = dense_inputs(problem)
+    inputs = tuple(
+        pointer.advanced(-access.skew * dense)
+        for pointer, dense in zip(inputs, is_dense, strict=True)
+    )
+    input_extents = [spec.extent for spec in problem.inputs]
+    extents = input_extents + [spec.extent for spec in specs]
+    values = count(problem.reduced)
+    end = access.skew + input_extents[is_dense.index(True)] if access.windowed else 0
+    cast = None if computation.cast is None else Element(computation.cast)
+    elements = tuple(Element.of(spec, device) for spec in problem.inputs)
+    arguments = {
+        "BLOCK_SIZE": plan.block_size,
+        "ELEMENTS_PER_THREAD": plan.elements_per_thread,
+        "slots": group_argument(_slot_axes(plan), [*input_extents, values]),
+        "run": Run(
+            sized_integer(problem.run.size * access.group),
+            Integer(access.skew),
+            sized_integer(end),
+            sized_integer(problem.reduced[0].strides[-1], values),
+        ),
+        "count": sized_integer(values),
+        "TILE": plan.tile,
+        "INPUTS": Inputs(elements, is_dense, computation.masked, cast, computation.map),
+    }
+    vectors = (1,) * len(specs)
+    if plan.path == "outer":
+        arguments["columns"] = group_argument(kept[:1], extents)
+        arguments["rows"] = group_argument(merge(kept[1:], len(extents)), extents)
+        if not access.windowed:
+            vectors = tuple(
+                min(access.vector, vector_width(spec, i, kept[0], kept[1:]))
+                for i, spec in enumerate(specs, len(inputs))
+            )
+    elif plan.path == "inner":
+        arguments["rows"] = group_argument(kept, extents)
+
+    is_partial = plan.splits > 1
+    epilogue = None if is_partial else computation.epilogue
+    written = Outputs(tuple(Element.of(spec, device) for spec in specs), vectors, epilogue)
+    arguments["JOB"] = Job(computation.statistics, written, is_partial, device.overlaps_launches)
+    grid = plan.tiles, plan.splits
+    return Launch(_KERNELS[plan.path], grid, (inputs, outputs), arguments, plan.block_size)
+
+
+def _slot_axes(plan: ReductionPlan) -> Axes:
+    """The reduced axes, with the fastest counted in vectors, or in groups of lines."""
+    fastest, *slower = plan.problem.reduced
+    if plan.path != "outer":
+        size, step = vectors_per_run(plan.problem, plan.access), plan.access.vector
+    else:
+        size, step = ceil_div(fastest.size, plan.access.group), plan.access.group
+    return Axis(size, tuple(stride * step for stride in fastest.strides)), *slower

@@ -1,0 +1,116 @@
+"""A reduction as plain data: its axes in memory order, merged, and the path that they imply."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import triton
+
+from tritensor.layout import Axes, Axis, TensorSpec, count, dense_strides, merge
+from tritensor.reduction.reducer import Statistic
+
+Path = Literal["full", "inner", "outer"]
+
+# Padding lanes number positions past the last, and the largest int32 means "no index".
+_INT32_INDICES = 2**31 - 2**24
+
+
+@dataclass(frozen=True)
+class Computation:
+    """What happens to the values, in order: cast, map, mask, statistics, epilogue."""
+
+    statistics: tuple[Statistic, ...]
+    cast: torch.dtype | None = None
+    map: triton.JITFunction | None = None
+    masked: bool = False
+    epilogue: triton.JITFunction | None = None
+
+    @property
+    def part_dtypes(self) -> tuple[torch.dtype, ...]:
+        return tuple(dtype for statistic in self.statistics for dtype in statistic.part_dtypes)
+
+    @property
+    def result_dtypes(self) -> tuple[torch.dtype, ...]:
+        return tuple(dtype for statistic in self.statistics for dtype in statistic.result_dtypes)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    path: Path
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    """The results, then the epilogue's inputs."""
+    kept: Axes
+    """Strides are those of the inputs, then of the outputs."""
+    reduced: Axes
+    """Strides are those of the inputs, then of the logical index."""
+    computation: Computation
+    estimates: str = ""
+    """For a contraction that is computed as a reduction, the costs that decided so."""
+
+    @property
+    def results(self) -> tuple[TensorSpec, ...]:
+        return self.outputs[: len(self.computation.result_dtypes)]
+
+    @property
+    def run(self) -> Axis:
+        """The axis that is fastest in memory."""
+        return self.kept[0] if self.path == "outer" else self.reduced[0]
+
+    @property
+    def other_axes(self) -> Axes:
+        if self.path == "outer":
+            return self.kept[1:] + self.reduced
+        return self.kept + self.reduced[1:]
+
+
+def arrange(
+    inputs: tuple[TensorSpec, ...],
+    outputs: tuple[TensorSpec, ...],
+    kept: Sequence[Axis],
+    reduced: Sequence[Axis],
+    computation: Computation,
+) -> Reduction:
+    """Put axes in memory order. `reduced` comes in logical order, with the inputs' strides."""
+    indexed = any(statistic.reducer.indexed for statistic in computation.statistics)
+    index_strides = dense_strides([axis.size for axis in reversed(reduced)], int(indexed))[::-1]
+    reduced = [
+        Axis(axis.size, (*axis.strides, index_stride))
+        for axis, index_stride in zip(reduced, index_strides, strict=True)
+    ]
+    lead = max(range(len(inputs)), key=lambda i: inputs[i].footprint)
+
+    def slowness(axis: Axis) -> tuple[bool, int, float]:
+        """Best is an axis that allows vectors, and along which the most bytes are contiguous."""
+        tensors = inputs + outputs if any(axis is own for own in kept) else inputs
+        bytes_along = sum(
+            t.footprint for t, s in zip(tensors, axis.strides, strict=False) if s == 1
+        )
+        has_vectors = max(axis.strides[: len(inputs)]) == 1
+        return not has_vectors, -bytes_along * has_vectors, axis.strides[lead] or math.inf
+
+    fastest = min((a for a in (*reduced, *kept) if a.size > 1), key=slowness, default=None)
+
+    def in_order(axes: Sequence[Axis], broadcast: float) -> list[Axis]:
+        return sorted(
+            axes,
+            key=lambda a: (a is not fastest, a.strides[lead] or broadcast, a.strides[len(inputs)]),
+        )
+
+    # A kept axis along which the largest input repeats goes first, so that one block reuses it.
+    kept_axes = merge(in_order(kept, broadcast=0), len(inputs) + len(outputs))
+    reduced_axes = merge(in_order(reduced, broadcast=math.inf), len(inputs) + 1)
+    path: Path = "outer" if any(axis is fastest for axis in kept) else "inner"
+    if count(kept_axes) == 1:
+        path = "full"
+
+    index_dtype = torch.int32 if count(reduced_axes) < _INT32_INDICES else torch.int64
+    statistics = tuple(
+        dataclasses.replace(statistic, masked=computation.masked, index_dtype=index_dtype)
+        for statistic in computation.statistics
+    )
+    computation = dataclasses.replace(computation, statistics=statistics)
+    return Reduction(path, inputs, outputs, kept_axes, reduced_axes, computation)

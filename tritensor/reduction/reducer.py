@@ -1,0 +1,142 @@
+"""What a reduction computes, apart from how it is scheduled."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+import triton
+import triton.language as tl
+
+from tritensor import dtypes
+from tritensor.jit.elements import Element, Value
+from tritensor.jit.static import Static
+
+State = tl.tensor
+"""A tensor, or a tuple of them."""
+
+StateDtype = torch.dtype | Literal["index"] | None
+
+
+@triton.jit
+def _the_value(value: Value, index: tl.tensor) -> State:
+    return value
+
+
+@triton.jit
+def _the_state(state: State, count: tl.tensor) -> Value:
+    return state
+
+
+def require_jit(function: Any, role: str) -> None:
+    if not isinstance(function, triton.KernelInterface):
+        raise TypeError(f"{role} must be a @triton.jit function, got {function!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reducer:
+    """A reduction, as `@triton.jit` functions that work on whole tiles.
+
+    The result is `finalise(state, count)`, where the state combines `lift(value, index)` of
+    every value. `combine` must be associative and commutative.
+    """
+
+    identity: float | tuple[float, ...]
+    """The state of no values. In an integer part, an infinity stands for the dtype's limit."""
+    combine: triton.JITFunction
+    lift: triton.JITFunction = _the_value
+    finalise: triton.JITFunction = _the_state
+    fold: triton.JITFunction | None = None
+    """`fold(values, indices, valid)`: a faster way to the state of each slice along axis 0."""
+    state_dtypes: tuple[StateDtype, ...] | None = None
+    """For each part of the state: a dtype, "index", or None for the values' accumulator."""
+    result_dtypes: tuple[torch.dtype | None, ...] = (None,)
+    """For each result: a dtype, or None for that of a sum of the values."""
+    indexed: bool = True
+    """Whether indices are used. Without them, axes can be merged in any order."""
+
+    def __post_init__(self) -> None:
+        for role in ("combine", "lift", "finalise"):
+            require_jit(getattr(self, role), f"a reducer's {role}")
+        if self.fold is not None:
+            require_jit(self.fold, "a reducer's fold")
+        if not self.parts or not all(isinstance(part, int | float) for part in self.parts):
+            raise TypeError(f"identity must be a number or a tuple of them, got {self.identity!r}")
+        if self.state_dtypes is not None and len(self.state_dtypes) != len(self.parts):
+            raise ValueError(
+                f"state_dtypes {self.state_dtypes} must have one entry for each part of the "
+                f"identity {self.identity}"
+            )
+
+    @property
+    def parts(self) -> tuple[float, ...]:
+        return self.identity if isinstance(self.identity, tuple) else (self.identity,)
+
+
+@dataclass(frozen=True, repr=False)
+class Statistic(Static):
+    """A reducer with its dtypes settled, as the kernels take it."""
+
+    reducer: Reducer
+    value_dtype: torch.dtype
+    result_dtypes: tuple[torch.dtype, ...]
+    prepare: triton.JITFunction | None = None
+    """Applied to each value before the reducer sees it."""
+    parameter: float | None = None
+    """An extra last argument of the reducer's `fold`, `combine` and `finalise`."""
+    picks_index: bool = False
+    """Whether the state is a value and its index. Such a fold works as well on indices relative
+    to its thread's first, which are constants and so take no registers."""
+    skips_nan: bool = False
+    needs_values: bool = False
+    """Whether reducing an empty axis is an error."""
+    masked: bool = False
+    index_dtype: torch.dtype = torch.int32
+
+    @property
+    def value_element(self) -> Element:
+        return Element(self.value_dtype)
+
+    @property
+    def result_elements(self) -> tuple[Element, ...]:
+        return tuple(map(Element, self.result_dtypes))
+
+    @property
+    def size(self) -> int:
+        return len(self.reducer.parts)
+
+    @property
+    def is_tuple(self) -> bool:
+        return isinstance(self.reducer.identity, tuple)
+
+    @property
+    def counts(self) -> bool:
+        """Whether results differ in their number of values, so that a last part counts them."""
+        return self.masked or self.skips_nan
+
+    @property
+    def part_dtypes(self) -> tuple[torch.dtype, ...]:
+        declared = self.reducer.state_dtypes or (None,) * self.size
+        implied: dict[StateDtype, torch.dtype] = {
+            None: self.value_dtype.to_real(),
+            "index": self.index_dtype,
+        }
+        own = tuple(d if isinstance(d, torch.dtype) else implied[d] for d in declared)
+        return own + (self.index_dtype,) * self.counts
+
+    @property
+    def part_types(self) -> tuple[tl.dtype, ...]:
+        return tuple(dtypes.STORAGE[dtype] for dtype in self.part_dtypes)
+
+    @property
+    def identities(self) -> tuple[float, ...]:
+        parts = self.reducer.parts + (0,) * self.counts
+        return tuple(map(_typed, parts, self.part_dtypes))
+
+
+def _typed(number: float, dtype: torch.dtype) -> float:
+    if dtype.is_floating_point:
+        return float(number)
+    if math.isinf(number):
+        return torch.iinfo(dtype).max if number > 0 else torch.iinfo(dtype).min
+    return int(number)

@@ -1,0 +1,1 @@
+"""The built-in reducers. `tritensor.reduction.statistics` gives them their names and dtypes."""

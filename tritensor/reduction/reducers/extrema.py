@@ -1,0 +1,110 @@
+"""Maxima and minima, with or without their indices. NaN wins, and ties go to the first index."""
+
+import math
+from dataclasses import replace
+
+import triton
+import triton.language as tl
+
+from tritensor.jit.elements import negate
+from tritensor.jit.folding import reduce_mask
+from tritensor.reduction.reducer import Reducer, State
+from tritensor.reduction.reducers.arithmetic import extreme, maximum, minimum
+
+
+@triton.jit
+def _nan_if_none(value: tl.tensor, count: tl.tensor) -> tl.tensor:
+    if value.dtype.is_floating():
+        value = tl.where(count == 0, float("nan"), value)
+    return value
+
+
+@triton.constexpr_function
+def _limit(dtype: tl.dtype, largest: bool) -> float:
+    if dtype.is_floating():
+        return math.inf if largest else -math.inf
+    return dtype.get_int_max_value() if largest else dtype.get_int_min_value()
+
+
+@triton.jit
+def _attains(value: tl.tensor, best: tl.tensor) -> tl.tensor:
+    return (value == best) | (value != value)
+
+
+@triton.jit
+def _just_short_of(best: tl.tensor, LARGEST: tl.constexpr) -> tl.tensor:
+    """The neighbouring float on the losing side; for NaN, the infinity that only NaN passes."""
+    BITS: tl.constexpr = tl.int32 if best.dtype == tl.float32 else tl.int64
+    high = best if LARGEST else negate(best)
+    bits = tl.where(high == 0, _limit(BITS, False), high.to(BITS, bitcast=True))
+    below = tl.where(bits < 0, bits + 1, bits - 1).to(best.dtype, bitcast=True)
+    below = tl.where(high != high, float("inf"), below)
+    return below if LARGEST else negate(below)
+
+
+@triton.jit
+def _fold_indexed(
+    values: tl.tensor, indices: tl.tensor, valid: tl.tensor, LARGEST: tl.constexpr
+) -> State:
+    """Finds the value first and its index second, with one comparison for each element."""
+    NONE: tl.constexpr = _limit(indices.dtype, True)
+    worst = tl.full((), _limit(values.dtype, not LARGEST), values.dtype)
+    present = tl.where(valid, values, worst)
+    best = extreme(present, LARGEST)
+    if values.dtype.is_floating():
+        bar = _just_short_of(best, LARGEST)
+        loses = present <= bar if LARGEST else present >= bar
+    else:
+        loses = present != best
+    first_winner = tl.min(tl.where(loses, NONE, indices), 0)
+    # Where the best is the worst possible, padding ties with it.
+    first_valid = reduce_mask(tl.where(valid, indices, NONE), values, minimum)
+    return best, tl.where(best == worst, first_valid, first_winner)
+
+
+@triton.jit
+def _combine_indexed(a: State, b: State, LARGEST: tl.constexpr) -> State:
+    best = maximum(a[0], b[0]) if LARGEST else minimum(a[0], b[0])
+    NONE: tl.constexpr = _limit(a[1].dtype, True)
+    first = tl.where(_attains(a[0], best), a[1], NONE)
+    second = tl.where(_attains(b[0], best), b[1], NONE)
+    return best, tl.minimum(first, second)
+
+
+@triton.jit
+def _index(state: State, count: tl.tensor, LARGEST: tl.constexpr) -> tl.tensor:
+    return tl.where(state[1] == _limit(state[1].dtype, True), -1, state[1])
+
+
+@triton.jit
+def _value_and_index(state: State, count: tl.tensor, LARGEST: tl.constexpr) -> tl.tuple:
+    return _nan_if_none(state[0], count), _index(state, count, LARGEST)
+
+
+@triton.jit
+def _bounded_value_and_index(state: State, count: tl.tensor, LARGEST: tl.constexpr) -> tl.tuple:
+    return state[0], _index(state, count, LARGEST)
+
+
+def extremum(largest: bool, initial: float | None = None) -> Reducer:
+    """An extremum is idempotent, so an initial value can serve as its identity."""
+    combine = maximum if largest else minimum
+    if initial is not None:
+        return Reducer(identity=initial, combine=combine, indexed=False)
+    worst = -math.inf if largest else math.inf
+    return Reducer(identity=worst, combine=combine, finalise=_nan_if_none, indexed=False)
+
+
+def indexed_extremum(largest: bool, with_value: bool, initial: float | None = None) -> Reducer:
+    """Its parameter must be `largest`."""
+    reducer = Reducer(
+        identity=(*extremum(largest, initial).parts, math.inf),
+        fold=_fold_indexed,
+        combine=_combine_indexed,
+        finalise=_index,
+        state_dtypes=(None, "index"),
+    )
+    if not with_value:
+        return reducer
+    finalise = _value_and_index if initial is None else _bounded_value_and_index
+    return replace(reducer, finalise=finalise)

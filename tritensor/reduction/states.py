@@ -1,0 +1,217 @@
+"""Applies reducers to tiles. This is all that the kernels know of what they compute.
+
+`parts` is one statistic's state as a flat tuple, and `states` holds the parts of each statistic.
+"""
+
+from dataclasses import dataclass
+
+import triton
+import triton.language as tl
+
+from tritensor import dtypes
+from tritensor.jit.elements import Value, convert
+from tritensor.jit.folding import count_true, reduce_parts
+from tritensor.jit.results import Outputs, store_results
+from tritensor.jit.static import Static, static
+from tritensor.reduction.reducer import State, Statistic
+
+
+@dataclass(frozen=True, repr=False)
+class Job(Static):
+    """What a kernel computes from its states, and where that goes."""
+
+    statistics: tuple[Statistic, ...]
+    outputs: Outputs
+    is_partial: bool
+    """Whether the outputs take the states themselves, for `merge_kernel` to finish."""
+    overlaps: bool
+
+    @property
+    def index_type(self) -> tl.dtype:
+        return dtypes.STORAGE[self.statistics[0].index_dtype]
+
+    @property
+    def first_parts(self) -> tuple[int, ...]:
+        """Where each statistic starts when all parts are listed in a row."""
+        sizes = [len(statistic.part_dtypes) for statistic in self.statistics]
+        return tuple(sum(sizes[:i]) for i in range(len(sizes)))
+
+
+@triton.jit
+def identity_states(SHAPE: tl.constexpr, JOB: tl.constexpr) -> tl.tuple:
+    states = ()
+    for i in tl.static_range(len(JOB.statistics)):
+        states += (identity(SHAPE, static(JOB.statistics[i])),)
+    return states
+
+
+@triton.jit
+def absorb(
+    states: tl.tuple, values: Value, indices: tl.tuple, valid: tl.tensor, JOB: tl.constexpr
+) -> tl.tuple:
+    """Add a chunk, whose axis 0 lies within a thread, to the running states.
+
+    A value's logical index is the sum of the pair `indices`: its thread's origin and its own step.
+    """
+    updated = ()
+    for i in tl.static_range(len(JOB.statistics)):
+        chunk = _fold(values, indices, valid, static(JOB.statistics[i]))
+        updated += (combine(states[i], chunk, static(JOB.statistics[i])),)
+    return updated
+
+
+@triton.jit
+def reduce_states(states: tl.tuple, AXIS: tl.constexpr, JOB: tl.constexpr) -> tl.tuple:
+    reduced = ()
+    for i in tl.static_range(len(JOB.statistics)):
+        reduced += (reduce_parts(states[i], AXIS, combine, JOB.statistics[i]),)
+    return reduced
+
+
+@triton.jit
+def write(
+    states: tl.tuple,
+    count: tl.tensor,
+    outputs: tl.tuple,
+    offsets: tl.tuple,
+    mask: tl.tensor,
+    JOB: tl.constexpr,
+) -> None:
+    """Store the results of states that cover `count` values each, or else the states."""
+    values = ()
+    for i in tl.static_range(len(JOB.statistics)):
+        if JOB.is_partial:
+            values += states[i]
+        else:
+            values += _finalise(states[i], count, static(JOB.statistics[i]))
+    store_results(values, outputs, offsets, mask, static(JOB.outputs))
+
+
+@triton.jit
+def identity(SHAPE: tl.constexpr, STATISTIC: tl.constexpr) -> tl.tuple:
+    parts = ()
+    for i in tl.static_range(len(STATISTIC.identities)):
+        parts += (tl.full(SHAPE, STATISTIC.identities[i], STATISTIC.part_types[i]),)
+    return parts
+
+
+@triton.jit
+def combine(a: tl.tuple, b: tl.tuple, STATISTIC: tl.constexpr) -> tl.tuple:
+    first, second = _as_state(a, STATISTIC), _as_state(b, STATISTIC)
+    if STATISTIC.parameter is None:
+        state = STATISTIC.reducer.combine(first, second)
+    else:
+        state = STATISTIC.reducer.combine(first, second, STATISTIC.parameter)
+    return _as_parts(state, a[-1] + b[-1], STATISTIC)
+
+
+@triton.jit
+def only_valid(parts: tl.tuple, valid: tl.tensor, STATISTIC: tl.constexpr) -> tl.tuple:
+    nothing = identity((), STATISTIC)
+    kept = ()
+    for i in tl.static_range(len(parts)):
+        kept += (tl.where(valid, parts[i], nothing[i]),)
+    return kept
+
+
+@triton.jit
+def _fold(values: Value, indices: tl.tuple, valid: tl.tensor, STATISTIC: tl.constexpr) -> tl.tuple:
+    if STATISTIC.skips_nan:
+        valid &= ~_is_nan(values)
+    if STATISTIC.prepare is not None:
+        values = STATISTIC.prepare(values)
+    values = _as_value_dtype(values, static(STATISTIC.value_element))
+    origin, steps = indices
+    if STATISTIC.reducer.fold is None:
+        state = STATISTIC.reducer.lift(values, origin + steps)
+        parts = _as_parts(state, valid.to(tl.int32), STATISTIC)
+        return reduce_parts(only_valid(parts, valid, STATISTIC), 0, combine, STATISTIC)
+    else:
+        if not STATISTIC.picks_index:
+            steps += origin
+        if STATISTIC.parameter is None:
+            state = STATISTIC.reducer.fold(values, steps, valid)
+        else:
+            state = STATISTIC.reducer.fold(values, steps, valid, STATISTIC.parameter)
+        if STATISTIC.picks_index:
+            best, step = state
+            state = best, tl.where(step == STATISTIC.identities[1], step, origin + step)
+        count = count_true(valid, values if isinstance(values, tl.tensor) else values[0])
+        return _as_parts(state, count, STATISTIC)
+
+
+@triton.jit
+def _finalise(parts: tl.tuple, count: tl.tensor, STATISTIC: tl.constexpr) -> tl.tuple:
+    if STATISTIC.counts:
+        count = parts[-1]
+    if STATISTIC.parameter is None:
+        results = STATISTIC.reducer.finalise(_as_state(parts, STATISTIC), count)
+    else:
+        results = STATISTIC.reducer.finalise(
+            _as_state(parts, STATISTIC), count, STATISTIC.parameter
+        )
+    if len(STATISTIC.result_dtypes) == 1:
+        results = (results,)
+    tl.static_assert(
+        len(results) == len(STATISTIC.result_dtypes),
+        "finalise must return one result for each of the reducer's result_dtypes",
+    )
+    for i in tl.static_range(len(results)):
+        _check_kind(results[i], static(STATISTIC.result_elements[i]))
+    return results
+
+
+@triton.jit
+def _as_state(parts: tl.tuple, STATISTIC: tl.constexpr) -> State:
+    if STATISTIC.is_tuple:
+        return parts[: STATISTIC.size]
+    else:
+        return parts[0]
+
+
+@triton.jit
+def _as_parts(state: State, count: tl.tensor, STATISTIC: tl.constexpr) -> tl.tuple:
+    if not STATISTIC.is_tuple:
+        state = (state,)
+    tl.static_assert(
+        len(state) == STATISTIC.size, "a reducer's state must have as many parts as its identity"
+    )
+    if STATISTIC.counts:
+        state += (count,)
+    parts = ()
+    for i in tl.static_range(len(state)):
+        tl.static_assert(
+            STATISTIC.part_types[i].is_floating() or not state[i].dtype.is_floating(),
+            "a reducer made a floating-point state for an integer part: set its state_dtypes",
+        )
+        parts += (tl.broadcast(state[i].to(STATISTIC.part_types[i]), count)[0],)
+    return parts
+
+
+@triton.jit
+def _as_value_dtype(values: Value, ELEMENT: tl.constexpr) -> Value:
+    _check_kind(values, ELEMENT)
+    return convert(values, ELEMENT)
+
+
+@triton.jit
+def _check_kind(value: Value, ELEMENT: tl.constexpr) -> None:
+    """The host cannot see what a user's function returns, so a lossy cast is refused here."""
+    if isinstance(value, tl.tensor):
+        tl.static_assert(
+            ELEMENT.working.is_floating() or not value.dtype.is_floating(),
+            "a map or reducer returned floats where the dtype is an integer: pass dtype=",
+        )
+    else:
+        tl.static_assert(
+            ELEMENT.is_complex,
+            "a map or reducer returned a tuple for one real value: set dtype= or result_dtypes",
+        )
+
+
+@triton.jit
+def _is_nan(value: Value) -> tl.tensor:
+    if isinstance(value, tl.tensor):
+        return value != value
+    else:
+        return (value[0] != value[0]) | (value[1] != value[1])

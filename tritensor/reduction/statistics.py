@@ -1,0 +1,185 @@
+"""The statistics that have a name: which reducer computes each, and in which dtypes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from tritensor import dtypes
+from tritensor.reduction.reducer import Reducer, Statistic
+from tritensor.reduction.reducers import extrema, logsumexp, moments, norms, sums
+from tritensor.reduction.reducers.arithmetic import is_nonzero, magnitude
+
+
+class Request(NamedTuple):
+    """What a call says about its statistics."""
+
+    dtype: torch.dtype
+    """Of the values, after any `dtype=`."""
+    dtype_is_explicit: bool = False
+    masked: bool = False
+    correction: float = 1
+    order: float = 2
+    initial: float | None = None
+
+
+def resolve(statistic: str | Reducer, request: Request) -> tuple[Statistic, ...]:
+    """What to compute for a name or a user's reducer."""
+    if isinstance(statistic, Reducer):
+        return (_custom(statistic, request),)
+    if statistic not in _NAMED:
+        raise ValueError(
+            f"unknown statistic {statistic!r}: expected a tritensor.Reducer or one of "
+            + ", ".join(_NAMED)
+        )
+    return tuple(make(statistic, request) for make in _NAMED[statistic])
+
+
+def _sum_dtype(request: Request) -> torch.dtype:
+    return request.dtype if request.dtype_is_explicit else dtypes.arithmetic(request.dtype)
+
+
+def _require_inexact(name: str, dtype: torch.dtype) -> None:
+    if dtypes.is_integral(dtype):
+        raise RuntimeError(f"{name} needs a floating-point or complex dtype, got {dtype}")
+
+
+def _custom(reducer: Reducer, request: Request) -> Statistic:
+    results = tuple(dtype or _sum_dtype(request) for dtype in reducer.result_dtypes)
+    return Statistic(reducer, dtypes.accumulator(request.dtype), results)
+
+
+def _sum(name: str, request: Request) -> Statistic:
+    if dtypes.is_integral(request.dtype) and request.dtype.itemsize <= 2:
+        return Statistic(sums.NARROW_SUM, torch.int32, (_sum_dtype(request),))
+    return _custom(sums.COMPLEX_SUM if request.dtype.is_complex else sums.SUM, request)
+
+
+def _mean(name: str, request: Request) -> Statistic:
+    _require_inexact(name, request.dtype)
+    return _custom(sums.COMPLEX_MEAN if request.dtype.is_complex else sums.MEAN, request)
+
+
+def _prod(name: str, request: Request) -> Statistic:
+    return _custom(sums.COMPLEX_PROD if request.dtype.is_complex else sums.PROD, request)
+
+
+def _extremum(
+    name: str, request: Request, largest: bool, value: bool = True, index: bool = False
+) -> Statistic:
+    dtype, initial = request.dtype, request.initial
+    if dtype.is_complex:
+        raise RuntimeError(f"{name} needs values that have an order, got {dtype}")
+    if initial is not None:
+        initial = torch.tensor(initial, dtype=dtype, device="cpu").item()
+    elif value and request.masked and dtypes.is_integral(dtype):
+        raise RuntimeError(
+            f"{name} of {dtype} with where= needs initial=, the result of a fully masked slice"
+        )
+    reducer = extrema.extremum(largest, initial)
+    if index:
+        reducer = extrema.indexed_extremum(largest, value, initial)
+    return Statistic(
+        reducer,
+        dtypes.working(dtype),
+        (dtype,) * value + (torch.int64,) * index,
+        parameter=largest if index else None,
+        picks_index=index,
+        needs_values=initial is None,
+    )
+
+
+def _logical(name: str, request: Request, any_is_enough: bool) -> Statistic:
+    reducer = extrema.extremum(any_is_enough, initial=int(not any_is_enough))
+    result = torch.uint8 if request.dtype == torch.uint8 else torch.bool  # As torch does.
+    return Statistic(reducer, torch.int32, (result,), is_nonzero)
+
+
+def _count_nonzero(name: str, request: Request) -> Statistic:
+    return Statistic(sums.NARROW_SUM, torch.int32, (torch.int64,), is_nonzero)
+
+
+def _spread(name: str, request: Request, takes_root: bool) -> Statistic:
+    dtype = request.dtype
+    _require_inexact(name, dtype)
+    reducer = moments.spread(takes_root, dtype.is_complex)
+    result = dtypes.arithmetic(dtype).to_real()
+    correction = float(request.correction)
+    return Statistic(reducer, dtypes.accumulator(dtype), (result,), parameter=correction)
+
+
+def _vector_norm(name: str, request: Request) -> Statistic:
+    _require_inexact(name, request.dtype)
+    order, result = float(request.order), dtypes.arithmetic(request.dtype).to_real()
+    if order == 0:
+        return replace(_count_nonzero(name, request), result_dtypes=(result,))
+    plain = {
+        1.0: sums.SUM,
+        2.0: norms.EUCLIDEAN,
+        math.inf: extrema.extremum(largest=True, initial=0),
+        -math.inf: extrema.extremum(largest=False, initial=math.inf),
+    }
+    return Statistic(
+        plain.get(order) or norms.power_norm(order),
+        dtypes.working(result),
+        (result,),
+        magnitude,
+        parameter=None if order in plain else order,
+        needs_values=order < 0 or order == math.inf,
+    )
+
+
+def _logsumexp(name: str, request: Request) -> Statistic:
+    if dtypes.is_integral(request.dtype):
+        request = Request(torch.float32)
+    is_complex = request.dtype.is_complex
+    return _custom(logsumexp.COMPLEX_LOGSUMEXP if is_complex else logsumexp.LOGSUMEXP, request)
+
+
+Maker = Callable[[str, Request], Statistic]
+
+
+def _skipping_nan(make: Maker) -> Maker:
+    def skipping(name: str, request: Request) -> Statistic:
+        return replace(make(name, request), skips_nan=not dtypes.is_integral(request.dtype))
+
+    return skipping
+
+
+_amax, _amin = partial(_extremum, largest=True), partial(_extremum, largest=False)
+_argmax, _argmin = (partial(make, value=False, index=True) for make in (_amax, _amin))
+_var, _std = partial(_spread, takes_root=False), partial(_spread, takes_root=True)
+
+_NAMED: dict[str, tuple[Maker, ...]] = {
+    "sum": (_sum,),
+    "mean": (_mean,),
+    "prod": (_prod,),
+    "amax": (_amax,),
+    "amin": (_amin,),
+    "aminmax": (_amin, _amax),
+    "max": (partial(_amax, index=True),),
+    "min": (partial(_amin, index=True),),
+    "argmax": (_argmax,),
+    "argmin": (_argmin,),
+    "any": (partial(_logical, any_is_enough=True),),
+    "all": (partial(_logical, any_is_enough=False),),
+    "count_nonzero": (_count_nonzero,),
+    "var": (_var,),
+    "std": (_std,),
+    "var_mean": (_var, _mean),
+    "std_mean": (_std, _mean),
+    "vector_norm": (_vector_norm,),
+    "logsumexp": (_logsumexp,),
+    "nansum": (_skipping_nan(_sum),),
+    "nanmean": (_skipping_nan(_mean),),
+    "nanprod": (_skipping_nan(_prod),),
+    "nanmax": (_skipping_nan(_amax),),
+    "nanmin": (_skipping_nan(_amin),),
+    "nanargmax": (_skipping_nan(_argmax),),
+    "nanargmin": (_skipping_nan(_argmin),),
+    "nanvar": (_skipping_nan(_var),),
+    "nanstd": (_skipping_nan(_std),),
+}

@@ -1,0 +1,1 @@
+"""Devices, and the compiling and launching of kernels on them."""

@@ -1,0 +1,65 @@
+"""What planning needs to know about a device."""
+
+import functools
+from dataclasses import dataclass
+
+import torch
+import triton
+
+INTERPRETED: bool = triton.knobs.runtime.interpret
+OLDEST_CAPABILITY = 80
+WARP_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    capability: int
+    """Compute capability times ten, or 0 for Triton's interpreter."""
+    sm_count: int
+    shared_memory: int
+    """Bytes that one block may use."""
+    has_tma: bool
+
+    @property
+    def has_float8(self) -> bool:
+        return self.capability >= 89
+
+    @property
+    def overlaps_launches(self) -> bool:
+        """Whether a kernel can be set up while the one before it still runs."""
+        return self.capability >= 90
+
+
+# Few SMs keep interpreted grids small, while modest inputs are still split.
+INTERPRETER = Device("interpreter", 0, sm_count=2, shared_memory=227 * 1024, has_tma=True)
+
+
+@functools.cache
+def describe(device: torch.device) -> Device:
+    """The properties of `device`, or an error that says why it cannot run the kernels."""
+    if INTERPRETED:
+        if device.type != "cpu":
+            raise RuntimeError(
+                f"got a tensor on {device}, but TRITON_INTERPRET=1 runs tritensor on the CPU: "
+                "move the tensor to the CPU, or unset the variable"
+            )
+        return INTERPRETER
+    if device.type != "cuda" or torch.version.hip:
+        raise RuntimeError(
+            f"got a tensor on {device}, but tritensor runs on NVIDIA GPUs: move the tensor to "
+            "one, or set TRITON_INTERPRET=1 before importing Triton to interpret on the CPU"
+        )
+    gpu = torch.cuda.get_device_properties(device)
+    capability = 10 * gpu.major + gpu.minor
+    if capability < OLDEST_CAPABILITY:
+        raise RuntimeError(
+            f"{gpu.name} has compute capability {gpu.major}.{gpu.minor}; tritensor needs 8.0"
+        )
+    return Device(
+        gpu.name,
+        capability,
+        gpu.multi_processor_count,
+        gpu.shared_memory_per_block_optin,
+        has_tma=capability >= 90,
+    )

@@ -1,0 +1,100 @@
+"""The libraries that the benchmark runs, each behind the same small interface."""
+
+import importlib.util
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tritensor.autotuning.cases import Case, ContractionCase, ReductionCase
+
+_LOOP_MICROSECONDS, _LOOP_ROUNDS = 5000, 3
+
+
+class Entrant(NamedTuple):
+    function: Callable[..., Any]
+    adopt: Callable[[Tensor], Any] | None = None
+    """Makes one of the library's own arrays. Such a library is timed in a loop, not a graph."""
+    wait: Callable[[Any], Any] | None = None
+
+
+def _compiled(case: Case) -> Entrant:
+    import torch._dynamo
+    import torch._inductor.config
+
+    # Cases share their code objects, and run in processes that already fill the cores.
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
+    torch._inductor.config.compile_threads = 1
+    return Entrant(torch.compile(case.call_torch, dynamic=False))
+
+
+def _array_function(case: Case, numpy: Any, logsumexp: Any, **einsum: Any) -> Any:
+    """The case in a NumPy-like library, or None if it is not one plain call there."""
+    if isinstance(case, ContractionCase):
+        return lambda *operands: numpy.einsum(case.equation, *operands, **einsum)
+    if type(case) is not ReductionCase or "+" in case.op:
+        return None
+    axis = case.dim[0] if case.dim and len(case.dim) == 1 else case.dim
+    special = {
+        "norm": lambda x, axis: numpy.sqrt(numpy.sum(x * x, axis=axis)),
+        "var": lambda x, axis: numpy.var(x, axis=axis, ddof=1),
+        "logsumexp": logsumexp,
+    }
+    function = special.get(case.op) or getattr(numpy, case.op)
+    return lambda x: function(x, axis=axis)
+
+
+def _jax(case: Case) -> Entrant | None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    # JAX has no strided arrays, and its float32 products default to TF32.
+    layouts = case.layouts if isinstance(case, ContractionCase) else (case.layout,)
+    function = _array_function(case, jax.numpy, jax.scipy.special.logsumexp, precision="highest")
+    if function is None or set(layouts) - {"contiguous"}:
+        return None
+    return Entrant(jax.jit(function), jax.numpy.from_dlpack, jax.block_until_ready)
+
+
+def _cupy(case: Case) -> Entrant | None:
+    import cupy
+    from cupyx.scipy.special import logsumexp
+
+    function = _array_function(case, cupy, logsumexp, optimize=True)
+    if function is None or case.dtype == torch.bfloat16:
+        return None
+    return Entrant(function, cupy.from_dlpack, lambda _: cupy.cuda.Device().synchronize())
+
+
+LIBRARIES: dict[str, Callable[[Case], Entrant | None]] = {
+    "tritensor": lambda case: Entrant(case.call),
+    "torch": lambda case: Entrant(case.call_torch),
+    "torch.compile": _compiled,
+    "jax": _jax,
+    "cupy": _cupy,
+}
+
+
+def installed() -> list[str]:
+    return [name for name in LIBRARIES if importlib.util.find_spec(name.partition(".")[0])]
+
+
+def loop_time(entrant: Entrant, input_sets: Sequence[Sequence[Any]]) -> float:
+    """The median microseconds of a call, in a loop that keeps the GPU's queue full."""
+    assert entrant.wait is not None
+    wait = entrant.wait
+
+    def lap(calls: int) -> float:
+        start = time.perf_counter()
+        for call in range(calls):
+            result = entrant.function(*input_sets[call % len(input_sets)])
+        wait(result)
+        return (time.perf_counter() - start) * 1e6 / calls
+
+    calls = int(_LOOP_MICROSECONDS / lap(2)) + 2
+    return statistics.median(lap(calls) for _ in range(_LOOP_ROUNDS))

@@ -1,0 +1,168 @@
+"""The benchmark's cases: those of the files in `workloads/`, and fresh random ones."""
+
+import json
+import math
+import random
+import string
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+import tritensor
+from tritensor.autotuning.cases import (
+    Case,
+    ContractionCase,
+    Expectation,
+    ReductionCase,
+    Results,
+)
+
+_FOLDER = Path(__file__).parent / "workloads"
+_MIB = 2**20
+
+
+@triton.jit
+def squared_difference(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    return (x - y) * (x - y)
+
+
+@dataclass(frozen=True)
+class SquaredErrorCase(ReductionCase):
+    """The sum of squared differences of two inputs, by a map applied on load."""
+
+    def inputs(self, device: torch.device) -> list[Tensor]:
+        return super().inputs(device) + super().inputs(device)
+
+    def call(self, *inputs: Tensor) -> Results:
+        return tritensor.reduce(inputs, ["sum"], self.dim, map=squared_difference)
+
+    def call_torch(self, *inputs: Tensor) -> Results:
+        return super().call_torch((inputs[0] - inputs[1]).square())
+
+    def expect(self, *inputs: Tensor) -> list[Expectation]:
+        difference = inputs[0].double() - inputs[1].double()
+        # Terms of one sign do not cancel, so errors are relative to their sum, as for a norm.
+        (norm,) = replace(ReductionCase(**vars(self)), op="norm").expect(difference)
+        square = norm.reference.square()
+        return [Expectation(square, square, 2 * norm.reference * norm.tolerance)]
+
+
+def reductions() -> list[Case]:
+    return [
+        ReductionCase(
+            entry["name"],
+            entry["family"],
+            entry["op"],
+            tuple(entry["shape"]),
+            entry["dim"] and tuple(entry["dim"]),
+            getattr(torch, entry["dtype"]),
+            entry["layout"],
+        )
+        for entry in json.loads((_FOLDER / "reductions.json").read_bytes())
+    ]
+
+
+def fused() -> list[Case]:
+    """Several statistics from one read, and a map over two inputs, on each path."""
+    cases: list[Case] = []
+    for path, dim in (("full", None), ("inner", (1,)), ("outer", (0,))):
+        for name in ("float32", "bfloat16"):
+            dtype = getattr(torch, name)
+            shape = (2**15 // dtype.itemsize, 8192)
+            op = "mean+var+amin+amax"
+            cases += [
+                ReductionCase(f"statistics-{name}-{path}", "statistics", op, shape, dim, dtype),
+                SquaredErrorCase(f"squared_error-{name}-{path}", "map", "sum", shape, dim, dtype),
+            ]
+    return cases
+
+
+def contractions() -> list[Case]:
+    cases = [
+        ContractionCase(
+            f"{entry['name']}-{dtype}",
+            entry["family"],
+            entry["equation"],
+            tuple(entry["sizes"].items()),
+            getattr(torch, dtype),
+        )
+        for entry in json.loads((_FOLDER / "contractions.json").read_bytes())
+        for dtype in entry["dtypes"]
+    ]
+    into_out = [
+        replace(case, name=f"{case.name}-out", family="tccg_out", contiguous_result=True)
+        for case in cases
+        if case.family == "tccg"
+    ]
+    return [*cases, *into_out]
+
+
+def random_reductions(count: int, seed: int) -> list[Case]:
+    """Of 16 to 512 MiB; about half of the extents are odd or otherwise unaligned."""
+    rng = random.Random(seed)
+    floating = ["sum", "mean", "amax", "amin", "argmax", "var", "norm", "logsumexp"]
+    ops = dict.fromkeys(["float32", "bfloat16", "float16"] * 2 + ["float64"], floating)
+    ops |= {"int32": ["sum", "amax", "argmax"], "uint8": ["sum", "amin"], "bool": ["any", "sum"]}
+    cases: list[Case] = []
+    for number in range(count):
+        (name,) = rng.choices(list(ops), weights=[3, 3, 3, 1, 1, 1, 1])
+        dtype, op, rank = getattr(torch, name), rng.choice(ops[name]), rng.randint(1, 4)
+        shape = _random_shape(rng, rank, _log_uniform(rng, 16, 512) * _MIB / dtype.itemsize)
+        reduced = 1 if op == "argmax" else rng.randint(1, max(rank - 1, 1))
+        dim = None if rng.random() < 0.1 else tuple(sorted(rng.sample(range(rank), reduced)))
+        layouts = ["contiguous", "contiguous", "transposed", "sliced", "channels_last"]
+        layout = rng.choice(layouts if rank == 4 else layouts[:-1])
+        axes = "all" if dim is None else "".join(map(str, dim))
+        label = f"{number}-{op}-{name}-{'x'.join(map(str, shape))}-d{axes}-{layout}"
+        cases.append(ReductionCase(label, "random", op, shape, dim, dtype, layout))
+    return cases
+
+
+def random_contractions(count: int, seed: int) -> list[Case]:
+    """With one to three axes in each group, in any order, and tensors of at most 256 MiB."""
+    rng = random.Random(seed)
+    cases: list[Case] = []
+    while len(cases) < count:
+        name = rng.choice(["bfloat16", "float16", "float32", "float32", "float64"])
+        totals = [rng.choice([1, _log_uniform(rng, 2, 256)])]
+        totals += [_log_uniform(rng, 8, limit) for limit in (2**17, 2**13, 2**13)]
+        letters, sizes, groups = iter(string.ascii_lowercase), {}, []
+        for total in totals:
+            rank = 0 if total == 1 else rng.randint(1, min(3, max(int(math.log(total, 8)), 1)))
+            own = {next(letters): size for size in _random_shape(rng, rank, total)}
+            sizes |= own
+            groups.append("".join(own))
+        batch, m, n, k = groups
+        terms = [
+            "".join(rng.sample(t, len(t))) for t in (batch + m + k, batch + n + k, batch + m + n)
+        ]
+        dtype = getattr(torch, name)
+        largest = (
+            max(math.prod(sizes[letter] for letter in term) for term in terms) * dtype.itemsize
+        )
+        if 8 * _MIB <= largest <= 256 * _MIB and math.prod(sizes.values()) < 2**37:
+            equation = f"{terms[0]},{terms[1]}->{terms[2]}"
+            layouts = tuple(rng.choices(["contiguous", "transposed", "sliced"], [2, 1, 1], k=2))
+            label = f"{len(cases)}-{equation}-{'x'.join(map(str, sizes.values()))}-{name}"
+            cases.append(
+                ContractionCase(label, "random", equation, tuple(sizes.items()), dtype, layouts)
+            )
+    return cases
+
+
+def _log_uniform(rng: random.Random, low: float, high: float) -> float:
+    return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+
+def _random_shape(rng: random.Random, rank: int, elements: float) -> tuple[int, ...]:
+    shape = []
+    for remaining in range(rank, 0, -1):
+        size = elements ** (rng.uniform(0.3, 1.6) / remaining if remaining > 1 else 1)
+        multiple = rng.choice([1, 16]) if size > 32 else 1
+        shape.append(max(round(size / multiple) * multiple, 2))
+        elements /= shape[-1]
+    return tuple(rng.sample(shape, rank))

@@ -8,11 +8,24 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
+from triton.runtime.interpreter import InterpretedFunction
+
 from tritensor import dispatch
 from tritensor.autotuning import store
 from tritensor.runtime.device import INTERPRETED
 
 torch.set_num_threads(1)
+
+
+def _call_without_patching(self, *args, **kwargs):
+    """The interpreter patches `tl` at a launch and again at every nested call, which is most of
+    the suite's time. The second is needed only by Triton's own functions, which use `tl.core`."""
+    if self.fn.__module__.startswith("tritensor"):
+        return self.rewrite()(*args, **kwargs)
+    return _call(self, *args, **kwargs)
+
+
+_call, InterpretedFunction.__call__ = InterpretedFunction.__call__, _call_without_patching
 
 
 def pytest_runtest_setup(item):

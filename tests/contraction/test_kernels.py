@@ -52,7 +52,7 @@ def test_dtypes(dtype, strategy, force_strategy):
     ids=str,
 )
 def test_dtype_gives_a_wider_result_from_the_accumulator(inputs, dtype, force_strategy):
-    force_strategy(DIRECT)
+    force_strategy(PACKED if dtype == torch.float64 else DIRECT)
     a, b = random(70, 48, dtype=inputs[0]), random(48, 32, dtype=inputs[1])
     result = tt.matmul(a, b, dtype=dtype)
     assert result.dtype == dtype

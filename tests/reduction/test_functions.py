@@ -73,8 +73,10 @@ def test_spread_norm_and_logsumexp(dtype, dim):
     x = random(*SHAPE, dtype=dtype)
     variance, deviation, norm, log = tt.reduce(x, ("var", "std", "vector_norm", "logsumexp"), dim)
     assert variance.dtype == norm.dtype == (torch.float32 if dtype in FLOAT8 else dtype.to_real())
-    assert_close(variance, wide(x).var(dim))
-    assert_close(deviation, wide(x).std(dim))
+    # In two passes: the rounding of torch's one-pass float64 variance exceeds the bound.
+    squares = flattened((wide(x) - wide(x).mean(dim, True)).abs().square(), dim)
+    assert_close(variance, squares.sum(-1) / (squares.shape[-1] - 1))
+    assert_close(deviation, (squares.sum(-1) / (squares.shape[-1] - 1)).sqrt())
     assert_close(norm, torch.linalg.vector_norm(wide(x), dim=dim))
     expected = wide(x).logsumexp(dim)
     cancellation = (wide(x).real.logsumexp(dim) - expected.real).exp()

@@ -5,9 +5,12 @@ data-centre GPUs that have tensor cores for every dtype.
 """
 
 import itertools
+import math
 from typing import NamedTuple
 
-from tritensor.contraction.arithmetic import BFLOAT16_SPLIT, FLOAT16_SPLIT, Arithmetic
+import torch
+
+from tritensor.contraction.arithmetic import BFLOAT16_SPLIT, FLOAT16_SPLIT, FLOAT64, Arithmetic
 from tritensor.contraction.problem import A, B, Contraction, Matrix
 from tritensor.layout import VECTOR_BYTES, ceil_div, ceil_power_of_2
 
@@ -45,7 +48,7 @@ def choose_strategy(problem: Contraction) -> Strategy:
 
 def is_thin(problem: Contraction) -> bool:
     """Whether the reduction kernels would be faster than tensor cores."""
-    return _as_reduction(problem) < min(estimates(problem).values())
+    return _as_reduction(problem) < min(estimates(problem).values(), default=math.inf)
 
 
 def summary(problem: Contraction) -> str:
@@ -58,16 +61,17 @@ def estimates(problem: Contraction) -> dict[Strategy, float]:
     strategies = [Strategy((a, b)) for a, b in itertools.product((False, True), repeat=2)]
     if problem.arithmetic.name == BFLOAT16_SPLIT.name and problem.sizes[3] >= _LEAST_PROBED_DEPTH:
         strategies.append(Strategy((True, True), probes=True))
-    return {
-        strategy: _time(problem, strategy)
-        for strategy in strategies
-        if sum(
-            _packed_bytes(problem, side, problem.arithmetic)
-            for side in (A, B)
-            if strategy.packs[side]
-        )
-        <= MAX_PACKED_BYTES
-    }
+    return {s: _time(problem, s) for s in strategies if _is_possible(problem, s)}
+
+
+def _is_possible(problem: Contraction, strategy: Strategy) -> bool:
+    packed = 0
+    for side, spec in enumerate(problem.inputs):
+        if strategy.packs[side]:
+            packed += _packed_bytes(problem, side, problem.arithmetic)
+        elif problem.arithmetic.name == FLOAT64.name and spec.dtype.to_real() != torch.float64:
+            return False  # Triton cannot widen a tile on its way into a float64 dot.
+    return packed <= MAX_PACKED_BYTES
 
 
 def _packed_bytes(problem: Contraction, side: int, arithmetic: Arithmetic) -> int:

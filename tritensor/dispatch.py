@@ -31,12 +31,6 @@ _interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default
 _CACHED_CALLS = 4096
 
 
-class _Prepared(NamedTuple):
-    results: tuple[TensorSpec, ...]
-    device: torch.device
-    launch: launcher.Runner
-
-
 def run(
     describe: Describe,
     inputs: Sequence[Tensor],
@@ -44,15 +38,13 @@ def run(
     out: Tensor | Sequence[Tensor] | None = None,
 ) -> Sequence[Tensor]:
     """The results of a call. `inputs` are its operands, then its epilogue's inputs."""
-    signatures = tuple([signature(tensor) for tensor in inputs])
+    signatures = tuple(map(signature, inputs))
     if out is not None or _interceptor.get() is not None:
         return _run_with_checks(describe, inputs, signatures, arguments, out)
-    prepared = _prepare(describe, signatures, None, arguments)
-    if prepared is None:
+    launch = _prepare(describe, signatures, None, arguments)
+    if launch is None:
         return run(describe, [operands.with_memory(tensor) for tensor in inputs], arguments)
-    results = allocate(prepared.results, prepared.device)
-    prepared.launch(inputs, results)
-    return results
+    return launch(inputs, None)
 
 
 @contextlib.contextmanager
@@ -62,10 +54,6 @@ def intercepting(intercept: Interceptor) -> Iterator[None]:
         yield
     finally:
         _interceptor.reset(token)
-
-
-def allocate(specs: Iterable[TensorSpec], device: torch.device) -> list[Tensor]:
-    return [torch.empty_strided(s.shape, s.strides, dtype=s.dtype, device=device) for s in specs]
 
 
 def forget_plans() -> None:
@@ -90,34 +78,31 @@ def _run_with_checks(
     out: Tensor | Sequence[Tensor] | None,
 ) -> Sequence[Tensor]:
     problem = _problem(describe, signatures, None, arguments)
-    results = out_signatures = None
-    written: tuple[Signature, ...] = ()
+    results = written = None
     if out is not None:
         results = tuple(out) if isinstance(out, list | tuple) else (out,)
         written = tuple(map(signature, results))
         operands.check_out(results, problem.results)
-        if all(a.shape == b.shape for a, b in zip(results, problem.results, strict=True)):
-            out_signatures = written
-            problem = _problem(describe, signatures, out_signatures, arguments)
         _check_overlap(results, inputs, len(problem.inputs))
+        written = tuple(
+            own if tensor.shape == spec.shape else operands.of_new(spec.shape, tensor)
+            for own, tensor, spec in zip(written, results, problem.results, strict=True)
+        )
+        problem = _problem(describe, signatures, written, arguments)
 
     intercept = _interceptor.get()
     if intercept is not None and (stand_ins := intercept(problem, inputs)) is not None:
         return stand_ins
-    devices.describe(operands.common_device(signatures + written))
-    inputs = [operands.with_memory(tensor) for tensor in inputs]
-    if results is None:
-        results = tuple(allocate(problem.results, inputs[0].device))
-    elif out_signatures is None:
-        _resize(results, problem.results)
-    prepared = _prepare(
-        describe, tuple(map(signature, inputs)), tuple(map(signature, results)), arguments
-    )
-    assert prepared is not None
-    prepared.launch(inputs, results)
-    if out is not None:
+    launch = _prepare(describe, signatures, written, arguments)
+    if launch is None:
+        return run(describe, [operands.with_memory(tensor) for tensor in inputs], arguments, out)
+    if results is not None:
+        for tensor, spec in zip(results, problem.results, strict=True):
+            if tensor.shape != spec.shape:
+                # New storage, since an empty view's own may hold the inputs or other live data.
+                tensor.set_(tensor.new_empty(spec.shape))
         torch.autograd.graph.increment_version(results)
-    return results
+    return launch(inputs, results)
 
 
 def _check_overlap(results: Sequence[Tensor], inputs: Sequence[Tensor], operand_count: int) -> None:
@@ -128,13 +113,6 @@ def _check_overlap(results: Sequence[Tensor], inputs: Sequence[Tensor], operand_
         for other in inputs[operand_count:]:
             if not operands.is_same_view(result, other):
                 operands.check_disjoint(result, other)
-
-
-def _resize(out: Sequence[Tensor], results: Sequence[TensorSpec]) -> None:
-    for tensor, result in zip(out, results, strict=True):
-        if tensor.shape != result.shape:
-            # New storage, since an empty view's own may hold the inputs or other live data.
-            tensor.set_(torch.empty(result.shape, dtype=result.dtype, device=tensor.device))
 
 
 @functools.lru_cache(_CACHED_CALLS)
@@ -154,14 +132,11 @@ def _prepare(
     inputs: tuple[Signature, ...],
     out: tuple[Signature, ...] | None,
     arguments: Arguments,
-) -> _Prepared | None:
+) -> launcher.Runner | None:
     """Everything about a call but its addresses, or None if an input has no memory."""
-    device = operands.common_device(inputs)
+    device = operands.common_device(inputs + (out or ()))
     gpu = devices.describe(device)
     if any(map(operands.lacks_memory, inputs)):
         return None
-    problem = _problem(describe, inputs, out, arguments)
-    program = make_plan(problem, gpu).program
-    return _Prepared(
-        problem.results, device, launcher.prepare(program, len(problem.inputs), device)
-    )
+    plan = make_plan(_problem(describe, inputs, out, arguments), gpu)
+    return launcher.prepare(plan.program, device)

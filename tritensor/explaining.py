@@ -34,7 +34,10 @@ def _trace(
     def record(problem: Problem, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         real = [tensor for tensor in inputs if not tensor.is_meta] or inputs
         calls.append((problem, operands.common_device(list(map(operands.signature, real)))))
-        return dispatch.allocate(problem.results, torch.device("meta"))
+        return [
+            torch.empty_strided(spec.shape, spec.strides, dtype=spec.dtype, device="meta")
+            for spec in problem.results
+        ]
 
     with dispatch.intercepting(record):
         function(*args, **kwargs)

@@ -43,6 +43,12 @@ def signature(tensor: Tensor) -> Signature:
     )
 
 
+def of_new(shape: tuple[int, ...], like: Tensor) -> Signature:
+    """The signature that `like` will have once it is given new storage of this shape."""
+    dense = TensorSpec.dense(shape, like.dtype)
+    return like.device, True, *dense._replace(negated=like.is_neg(), conjugated=like.is_conj())
+
+
 def _check_unusual(tensor: Any) -> None:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"expected a torch.Tensor, got {type(tensor).__name__}")

@@ -80,7 +80,9 @@ def _fill(tensor: Tensor, op: str) -> Tensor:
         return tensor.fill_(op == "all")
     if dtypes.is_integral(tensor.dtype):
         return tensor.random_(0, 2 if tensor.dtype == torch.bool else 100)
-    return tensor.normal_(1, 1e-4) if op == "prod" else tensor.normal_()
+    return (
+        tensor.log_normal_(0, 8 / math.sqrt(tensor.numel())) if op == "prod" else tensor.normal_()
+    )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import os
 import warnings
 from pathlib import Path
 
-import platformdirs
 import triton
 
 from tritensor.autotuning import table
@@ -16,7 +15,7 @@ MAX_DISTANCE = 6  # Doublings, over all sizes, beyond which the heuristic is the
 
 
 def cache_path() -> Path:
-    folder = os.environ.get("TRITENSOR_CACHE_DIR") or platformdirs.user_cache_dir("tritensor")
+    folder = os.environ.get("TRITENSOR_CACHE_DIR") or triton.knobs.cache.get_triton_dir("tritensor")
     return Path(folder) / "tuning.json"
 
 

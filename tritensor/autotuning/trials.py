@@ -79,15 +79,14 @@ def winner(trials: Sequence[Trial]) -> triton.Config:
 
 def _as_function(plan: Plan, example: Tensor) -> Callable[..., Sequence[Tensor]]:
     specs, device = plan.problem.results, example.device
-    launch = launcher.prepare(plan.program, len(plan.problem.inputs), device)
+    launch = launcher.prepare(plan.program, device)
 
     def function(*inputs: Tensor, poison: bool = False) -> Sequence[Tensor]:
         results = [allocate_like(spec, device) for spec in specs]
         for result in results if poison else ():
             # The allocator hands back the last candidate's right answer, which must not count.
             result.untyped_storage().fill_(0xFF)
-        launch(inputs, results)
-        return results
+        return launch(inputs, results)
 
     return function
 

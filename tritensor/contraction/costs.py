@@ -18,9 +18,9 @@ MAX_PACKED_BYTES = 2**30
 
 # Per microsecond.
 _MEMORY_BYTES = 2.8e6
-_CACHE_BYTES = 6e6
+_CACHE_BYTES = 8e6
 _STREAMED_PRODUCTS = 1.5e6
-_SPLIT_VALUES = 1.2e6
+_SPLIT_VALUES = (4e6, 1.25e6)  # Terms of a stay in registers; those of b go to shared memory.
 _TILES = 500
 _PRODUCTS = {"half": 330e6, "int8": 600e6, "tf32": 160e6, "float64": 26e6, "ieee": 8e6}
 _PRODUCTS |= dict.fromkeys((BFLOAT16_SPLIT.name, FLOAT16_SPLIT.name), 290e6)
@@ -115,11 +115,15 @@ def _time(problem: Contraction, strategy: Strategy) -> float:
             read = per_pass
         elif arithmetic.terms > 1:
             values = tile_count * tile[side] * padded_depth * (1 + arithmetic.is_complex)
-            multiplying += values / _SPLIT_VALUES
+            multiplying += values / _SPLIT_VALUES[side] * _narrowness(operand) ** (1 + 0.6 * side)
         moved += read
         loading += per_pass * tiles[1 - side] * slowdown / _CACHE_BYTES
     limits = (moved / _MEMORY_BYTES, loading, multiplying, tile_count / _TILES)
     return before + _LAUNCH + max(limits) + 0.1 * (sum(limits) - max(limits))
+
+
+def _narrowness(operand: Matrix) -> float:
+    return VECTOR_BYTES / (operand.vector * operand.spec.dtype.itemsize)
 
 
 def _slowdown(operand: Matrix, arithmetic: Arithmetic) -> float:
@@ -127,6 +131,8 @@ def _slowdown(operand: Matrix, arithmetic: Arithmetic) -> float:
     vector_bytes = operand.vector * operand.spec.dtype.itemsize
     # Copies under 4 bytes cannot be asynchronous, so nothing hides their latency.
     narrowness = 6 if vector_bytes < 4 else (VECTOR_BYTES / vector_bytes) ** 0.5
-    scatter = max(32 / operand.run_bytes, 1)
+    scatter = max(48 / operand.run_bytes, 1)
+    if operand.run_bytes < 512 and operand.run_bytes % 32:
+        scatter = max(scatter, 2)  # A tile's lines break off in the middle of a sector.
     transposes = arithmetic.needs_depth_major and operand.is_transposed
     return max(narrowness, scatter, 4 * transposes)

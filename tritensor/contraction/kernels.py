@@ -44,7 +44,7 @@ def contraction_kernel(
     ELEMENTS_PER_THREAD: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    PERSISTENT: tl.constexpr,
+    PERSISTENT_STAGES: tl.constexpr,
     PRODUCT: tl.constexpr,
 ) -> None:
     """Grid axis 0 counts tiles, or blocks that share them out, and axis 1 splits of the depth.
@@ -62,8 +62,11 @@ def contraction_kernel(
         if serves != (PRODUCT.arithmetic.name == "float16x3"):
             return
     views = a_view, b_view, output_view
-    if PERSISTENT:
-        for tile in tl.range(tl.program_id(0), _tiles(schedule), tl.num_programs(0), flatten=True):
+    if PERSISTENT_STAGES:
+        first, stride = tl.program_id(0), tl.num_programs(0)
+        for tile in tl.range(
+            first, _tiles(schedule), stride, num_stages=PERSISTENT_STAGES, flatten=True
+        ):
             _compute(tile, a, b, outputs, flags, views, schedule, unscale, SHAPE, PRODUCT)
     else:
         _compute(tl.program_id(0), a, b, outputs, flags, views, schedule, unscale, SHAPE, PRODUCT)
@@ -85,7 +88,7 @@ def _compute(
     a_view, b_view, output_view = views
     split = tl.program_id(1)
     corner = _corner(tile, schedule, output_view, SHAPE[0], SHAPE[1])
-    steps = _steps(split, schedule, a_view, SHAPE[2])
+    steps = (0, 1) if PRODUCT.is_one_step else _steps(split, schedule, a_view, SHAPE[2])
     totals = accumulate(a, b, a_view, b_view, corner, steps, BFLOAT16_SCALE, SHAPE, PRODUCT)
     enabled = True
     if len(flags) > 0:

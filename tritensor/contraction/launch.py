@@ -90,7 +90,7 @@ def program(plan: ContractionPlan, device: Device) -> Program:
                 device,
             )
         )
-    return Program(tuple(launches), scratch.size)
+    return Program(tuple(launches), len(sources), problem.results, scratch.size)
 
 
 def _multiply(
@@ -126,8 +126,9 @@ def _multiply(
         "ELEMENTS_PER_THREAD": plan.rows * plan.columns // block_size,
         "COLUMNS": plan.columns,
         "DEPTH": depth,
-        "PERSISTENT": plan.persistent_blocks > 0,
+        "PERSISTENT_STAGES": stages if plan.persistent_blocks else 0,
     }
+    arguments["PRODUCT"] = replace(arguments["PRODUCT"], is_one_step=plan.problem.sizes[3] <= depth)
     grid = plan.persistent_blocks or math.prod(plan.tile_counts), plan.splits
     buffers = bound[A].buffer, bound[B].buffer, target.buffer, flags, figures
     return Launch(kernels.contraction_kernel, grid, buffers, arguments, block_size, stages)

@@ -178,7 +178,7 @@ def _interleave(axes: Axes, side: int, specs: tuple[TensorSpec, ...]) -> Axes | 
     loaded, stored = axes[0], min(axes, key=lambda axis: axis.strides[RESULT])
     pieces, remainders = [], []
     for axis, tensor in ((loaded, side), (stored, RESULT)):
-        size = math.gcd(axis.size, min(_PIECE_BYTES // specs[tensor].dtype.itemsize, 8))
+        size = math.gcd(axis.size, min(_PIECE_BYTES // specs[tensor].dtype.itemsize, 16))
         pieces.append(Axis(size, axis.strides))
         remainders.append(Axis(axis.size // size, tuple(s * size for s in axis.strides)))
     if loaded is stored or 1 in (pieces[0].size, pieces[1].size):

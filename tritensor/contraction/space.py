@@ -38,14 +38,14 @@ def _tile_sizes(problem: Contraction) -> list[tuple[int, int]]:
 def heuristic(problem: Contraction, device: Device) -> triton.Config:
     batch, m, n, depth = problem.sizes
     for threads, values in _tile_sizes(problem):
-        rows, columns = tile_shape(problem, threads * values)
+        rows, columns = tile_shape(problem, threads * values, device)
         fills_device = batch * ceil_div(m, rows) * ceil_div(n, columns) >= 0.9 * device.sm_count
         # A short depth leaves no loop to hide a store behind, so several blocks share an SM.
         is_deep_enough = depth >= 512 or threads * values * _registers_per_element(problem) <= 8192
         if is_deep_enough and (fills_device or (depth >= 4096 and threads == 128)):
             break
     block_depth = 128 // max(spec.dtype.itemsize for spec in problem.inputs)
-    return _config(threads, values, block_depth, 4, 1 if threads == 256 else 2, 2)
+    return _config(threads, values, block_depth, 4, 1 if threads == 256 else 2, 0)
 
 
 def candidates(problem: Contraction, device: Device) -> list[triton.Config]:
@@ -54,7 +54,7 @@ def candidates(problem: Contraction, device: Device) -> list[triton.Config]:
         _config(threads, values, depth, stages, blocks_per_sm, tma)
         for threads, values in _tile_sizes(problem)
         for depth, stages in ((block_depth, 3), (block_depth, 4), (2 * block_depth, 3))
-        for blocks_per_sm, tma in itertools.product((1, 2, 4), (0, 1, 2))
+        for blocks_per_sm, tma in itertools.product((1, 2, 4), (0, 1))
     ]
 
 
@@ -67,5 +67,6 @@ def _config(
         ELEMENTS_PER_THREAD=values,
         BLOCK_DEPTH=depth,
         BLOCKS_PER_SM=blocks_per_sm,
-        TMA=tma,
+        PERSISTENT=tma,
+        TMA=1,
     )

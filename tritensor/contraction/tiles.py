@@ -52,6 +52,8 @@ class Product(Static):
     target: Target
     arithmetic: Arithmetic
     overlaps: bool
+    is_one_step: bool = False
+    """Whether one tile covers the depth, so that there is no loop over it."""
 
 
 @triton.jit

@@ -7,11 +7,12 @@ kernels load the aligned *window* around each run and drop the strangers in regi
 import math
 from typing import NamedTuple
 
-from tritensor.layout import VECTOR_BYTES, ceil_div, count, vector_width
+from tritensor.layout import VECTOR_BYTES, ceil_div, ceil_power_of_2, count, vector_width
 from tritensor.reduction.problem import Reduction
 
 _GOOD_BYTES = 8  # Loads this wide keep up with memory, without a window's masks.
 _LONG_RUN_BYTES = 2048  # From here on, a window's two masked ends cost nothing.
+_STATE_REGISTERS = 16
 _NARROW_VECTORS = 4  # Fewer vectors than this across the columns leave a window mostly empty.
 
 
@@ -37,6 +38,10 @@ def choose_access(problem: Reduction) -> Access:
         return Access(1, max(spec.dtype.itemsize for spec in problem.inputs))
     itemsize = max(problem.inputs[i].dtype.itemsize for i in dense)
     widest = VECTOR_BYTES // itemsize
+    if problem.path == "outer":
+        # Each column of a vector has a state of its own in registers.
+        parts = ceil_power_of_2(len(problem.computation.part_dtypes))
+        widest = min(widest, max(_STATE_REGISTERS // parts, 4))
     widths = (vector_width(problem.inputs[i], i, run, problem.other_axes) for i in dense)
     aligned = Access(math.gcd(widest, *widths), itemsize)
     skew = _common_skew(problem, dense, widest)

@@ -1,5 +1,6 @@
 """Checks the arguments of a reduction and describes it as a problem."""
 
+import math
 from typing import Any
 
 import torch
@@ -36,7 +37,14 @@ def describe(
     common = dtypes.promote(*(spec.dtype for spec in operands))
     if dtype is not None:
         _check_dtype(dtype)
-    request = statistics.Request(dtype or common, dtype is not None, masked, **dict(parameters))
+    request = statistics.Request(
+        dtype or common,
+        dtype is not None,
+        math.prod(shape[i] for i in reduced),
+        masked,
+        map is not None,
+        **dict(parameters),
+    )
     resolved = tuple(each for one in wanted for each in statistics.resolve(one, request))
     empty = [i for i in reduced if shape[i] == 0]
     if empty and any(statistic.needs_values for statistic in resolved):

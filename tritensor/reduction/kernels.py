@@ -21,6 +21,7 @@ from tritensor.reduction.loading import Run, as_chunk, load_chunk, phase, tile_r
 from tritensor.reduction.states import (
     absorb,
     combine,
+    halve_states,
     identity_states,
     only_valid,
     reduce_states,
@@ -45,7 +46,7 @@ def full_kernel(
     await_previous_kernel(JOB.overlaps, JOB.is_partial)
     origins = [tl.zeros((), tl.int32) for _ in inputs]
     PASSES: tl.constexpr = BLOCK_SIZE * ELEMENTS_PER_THREAD // TILE.values_per_pass
-    states = _reduce_runs(inputs, origins, True, slots, run, PASSES, TILE, INPUTS, JOB)
+    states = _reduce_runs(inputs, origins, _everywhere(), slots, run, PASSES, TILE, INPUTS, JOB)
     split = tl.full((1, 1), tl.program_id(1), tl.int32)
     write(states, count, outputs, [split for _ in outputs], split >= 0, JOB)
 
@@ -117,15 +118,16 @@ def outer_kernel(
             start = step + turn * TILE.slots
             slot = _slots_from(start, TILE)
             along = offsets(slot, slots)
-            needed = live & (slot < slots.total)
-            chunk = load_chunk(inputs, add_offsets(origins, along), needed, run, TILE, INPUTS)
-            inside = slot * TILE.group + member < count
-            is_whole = (start + TILE.slots) * TILE.group <= count
+            source = inputs, add_offsets(origins, along), run
             indices = tl.zeros((), tl.int32), along[-1] + member
-            states = _absorb(states, chunk, indices, inside, is_whole, TILE, JOB)
+            if (start + TILE.slots) * TILE.group <= count:
+                states = _absorb(states, source, indices, live, _everywhere(), TILE, INPUTS, JOB)
+            else:
+                needed, inside = live & (slot < slots.total), member < count - slot * TILE.group
+                states = _absorb(states, source, indices, needed, inside, TILE, INPUTS, JOB)
     if TILE.windowed:
         states = [_realign(parts, shift, columns.total, TILE) for parts in states]
-    states = reduce_states(states, 1, JOB)
+    states = reduce_states(halve_states(states, TILE.halvings, JOB), 1, JOB)
 
     row = first_row + tl.arange(0, TILE.rows)[:, None]
     place = tl.arange(0, TILE.result_columns)[None, :]
@@ -194,21 +196,33 @@ def _reduce_runs(
             places = add_offsets(origins, along)
             shift = phase(places, run, TILE, INPUTS)
             lane = tile_range(TILE.vector, 4)
-            inside = slot < slots.total
-            chunk = load_chunk(inputs, places, inside & live, run, TILE, INPUTS)
-            is_whole = start + TILE.slots <= slots.total
-            if TILE.windowed:
-                first = coordinates(slot, slots)[0].to(run.length.dtype) * TILE.vector - shift
-                inside = (tl.where(inside, _lanes_in_run(first, run, TILE), 0) & (1 << lane)) != 0
-                is_whole = (start > 0) & (start + TILE.slots <= run.length // TILE.vector)
             if len(slots.divisors) == 0:
                 origin = (start + tile_range(TILE.lanes, 2)).to(JOB.index_type) * TILE.vector
-                origin -= first_shift
-                indices = origin, tile_range(TILE.depth, 0) * (TILE.lanes * TILE.vector) + lane
+                steps = tile_range(TILE.depth, 0) * (TILE.lanes * TILE.vector) + lane
+                indices = origin - first_shift, steps
             else:
                 indices = tl.zeros((), tl.int32), along[-1] + (lane - shift) * run.index_stride
-            states = _absorb(states, chunk, indices, inside, is_whole, TILE, JOB)
+            if TILE.windowed:
+                is_whole = (start > 0) & (start + TILE.slots <= run.length // TILE.vector)
+            else:
+                is_whole = start + TILE.slots <= slots.total
+            source = inputs, places, run
+            if is_whole:
+                states = _absorb(states, source, indices, live, _everywhere(), TILE, INPUTS, JOB)
+            else:
+                inside = slot < slots.total
+                needed = inside & live
+                if TILE.windowed:
+                    first = coordinates(slot, slots)[0].to(run.length.dtype) * TILE.vector - shift
+                    lanes_inside = tl.where(inside, _lanes_in_run(first, run, TILE), 0)
+                    inside = (lanes_inside & (1 << lane)) != 0
+                states = _absorb(states, source, indices, needed, inside, TILE, INPUTS, JOB)
     return reduce_states(states, 1, JOB)
+
+
+@triton.jit
+def _everywhere() -> tl.tensor:
+    return tl.full((), True, tl.int1)
 
 
 @triton.jit
@@ -237,25 +251,27 @@ def _slots_from(start: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _absorb(
     states: tl.tuple,
-    chunk: tl.tuple,
+    source: tl.tuple,
     indices: tl.tuple,
+    needed: tl.tensor,
     inside: tl.tensor,
-    is_whole: tl.tensor,
     TILE: tl.constexpr,
+    INPUTS: tl.constexpr,
     JOB: tl.constexpr,
 ) -> tl.tuple:
-    """Most chunks have no padding, and one-byte values leave no time to mask each of them."""
-    values, selected = chunk
+    """Load the `needed` vectors of a tile, and add the elements that are `inside` to the states.
+
+    Callers have a branch of their own for tiles without padding, where `inside` is a constant:
+    narrow values leave no time to mask each of them.
+    """
+    inputs, places, run = source
+    values, selected = load_chunk(inputs, places, needed, run, TILE, INPUTS)
     origin, steps = indices
     if TILE.reduces_vector:
         origin = tl.broadcast_to(origin, (1, TILE.rows, TILE.lanes, 1, 1))
         origin = tl.reshape(origin, TILE.state_shape)
     indices = origin.to(JOB.index_type), as_chunk(steps.to(JOB.index_type), TILE)
-    if is_whole:
-        states = absorb(states, values, indices, selected, JOB)
-    else:
-        states = absorb(states, values, indices, selected & as_chunk(inside, TILE), JOB)
-    return states
+    return absorb(states, values, indices, selected & as_chunk(inside, TILE), JOB)
 
 
 @triton.jit

@@ -29,14 +29,14 @@ _KERNELS = {
     "inner": kernels.inner_kernel,
     "outer": kernels.outer_kernel,
 }
-_MERGE_BLOCK_SIZE, _MERGE_ELEMENTS_PER_THREAD = 256, 4
-_MERGE_SPLIT_LANES = (8, 64, 1024)  # Few choices, so that few merges are ever compiled.
+_MERGE_BLOCK_SIZE, _MERGE_ELEMENTS_PER_THREAD = 128, 8
 
 
 def program(plan: ReductionPlan, device: Device) -> Program:
     scratch = Scratch()
     inputs, outputs = slot_pointers(plan.problem.inputs, plan.problem.outputs)
-    return Program(launches(plan, inputs, outputs, scratch, device), scratch.size)
+    steps = launches(plan, inputs, outputs, scratch, device)
+    return Program(steps, len(inputs), plan.problem.results, scratch.size)
 
 
 def launches(
@@ -87,9 +87,11 @@ def merge_launch(
     device: Device,
 ) -> Launch:
     """Finishes results from partial states that lie in the order of `kept`."""
-    lanes = next((n for n in _MERGE_SPLIT_LANES if 2 * n >= splits), _MERGE_SPLIT_LANES[-1])
-    if count(kept) > device.sm_count * 4:
-        lanes = min(lanes, _MERGE_SPLIT_LANES[-2])
+    # A thread a result where that is soon done or fills the GPU, and else more. Few choices, so
+    # that few merges are ever compiled.
+    lanes = 1024 if splits > 256 and count(kept) <= 4 * device.sm_count else 128
+    if splits <= 24 or count(kept) >= _MERGE_BLOCK_SIZE * device.sm_count // 2:
+        lanes = _MERGE_ELEMENTS_PER_THREAD
     elements = tuple(Element.of(spec, device) for spec in specs)
     written = Outputs(elements, (1,) * len(specs), computation.epilogue)
     arguments = {

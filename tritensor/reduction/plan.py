@@ -16,11 +16,13 @@ MAX_SCRATCH_BYTES = 16 * 2**20
 MAX_SPLITS = 65535  # The limit of a grid's second axis.
 
 # What one thread holds at once. ELEMENTS_PER_THREAD beyond that takes several passes.
-_MAX_LOADS, _MAX_VALUES, _MAX_BYTES = 32, 64, 256
+_MAX_LOADS, _MAX_BYTES = 32, 256
 _MAX_STEPS = 256  # Rounding errors grow with the length of a thread's running sum.
 _MIN_STEPS_TO_SPLIT = 5  # Fewer steps finish sooner than a second launch.
 _SEGMENT_BYTES = 64  # Neighbouring threads should read at least this much in one piece.
-_MAX_PADDING = 1.15
+_CACHE_LINE_BYTES = 128
+_WHOLE_LINE_BYTES = 512  # Blocks that shared a line this short would each fetch its edges.
+_MAX_PADDING = 1.2
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,6 +71,11 @@ class Tile(Static):
         """Neighbouring windows overlap by a vector, so that each column is whole in one."""
         overlaps = self.windowed and self.group == 1 and not self.reduces_vector
         return self.result_columns - self.vector * overlaps
+
+    @property
+    def halvings(self) -> int:
+        """How often the outer path can halve its lanes before threads run out of states."""
+        return min(self.lanes * self.group, self.vector).bit_length() - 1
 
     @property
     def values_per_pass(self) -> int:
@@ -120,12 +127,14 @@ def plan(problem: Reduction, config: triton.Config, device: Device) -> Reduction
     threads, per_thread = config.kwargs["BLOCK_SIZE"], config.kwargs["ELEMENTS_PER_THREAD"]
     blocks = device.sm_count * config.kwargs["BLOCKS_PER_SM"]
     input_bytes = sum(spec.dtype.itemsize for spec in problem.inputs)
-    values = min(per_thread, _MAX_VALUES, floor_power_of_2(_MAX_BYTES // input_bytes))
+    values = min(per_thread, floor_power_of_2(_MAX_BYTES // input_bytes))
     loads = min(max(values // access.vector, 1), _MAX_LOADS)
     steps_per_block = count(problem.kept) * count(problem.reduced) // (blocks * threads * values)
 
     slots = slot_count(problem, access)
     lanes = floor_power_of_2(slots // (loads * max(steps_per_block, 1)))
+    while lanes > 1 and _padding(slots, lanes * loads) > _MAX_PADDING:
+        lanes //= 2
     if problem.path == "outer":
         tile = _outer_tile(problem, access, threads, loads, lanes, config.kwargs["COLUMN_LANES"])
         column_tiles = ceil_div(problem.run.size, tile.results_per_row)
@@ -141,6 +150,21 @@ def plan(problem: Reduction, config: triton.Config, device: Device) -> Reduction
     return ReductionPlan(problem, config, access, tile, passes, tiles, splits)
 
 
+def _padding(length: int, step: int) -> float:
+    return ceil_div(length, step) * step / max(length, 1)
+
+
+def _depth(problem: Reduction, access: Access, loads: int, lanes: int) -> int:
+    """Slots a thread loads at once: the number that makes least work, with padding counted."""
+    per_lane = ceil_div(slot_count(problem, access), lanes)
+    values_per_slot = 1 if problem.path == "outer" else access.vector
+    per_chunk = 1 + len(problem.computation.part_dtypes)  # Merging a chunk, in values' worth.
+    depths = [1 << i for i in reversed(range(loads.bit_length()))]
+    return min(
+        depths, key=lambda d: ceil_div(per_lane, d) * (d * values_per_slot + per_chunk) + d / 64
+    )
+
+
 def _inner_tile(problem: Reduction, access: Access, threads: int, loads: int, lanes: int) -> Tile:
     slots = ceil_power_of_2(slot_count(problem, access))
     run_bytes = problem.run.size * access.itemsize
@@ -150,10 +174,10 @@ def _inner_tile(problem: Reduction, access: Access, threads: int, loads: int, la
     if run_bytes < _SEGMENT_BYTES and _row_is_next(problem):
         lanes = min(lanes, ceil_power_of_2(vectors_per_run(problem, access)))
     lanes = min(lanes, threads, slots)
-    depth = min(loads, slots // lanes)
+    depth = _depth(problem, access, loads, lanes)
     rows = min(threads * loads // (depth * lanes), ceil_power_of_2(count(problem.kept)))
     lanes = max(lanes, min(threads // rows, slots))
-    depth = min(loads, slots // lanes)
+    depth = _depth(problem, access, loads, lanes)
     return Tile(depth, rows, lanes, 1, access.vector, True, access.windowed, 1)
 
 
@@ -167,7 +191,9 @@ def _outer_tile(
     problem: Reduction, access: Access, threads: int, loads: int, lanes: int, column_lanes: int
 ) -> Tile:
     slots = ceil_power_of_2(slot_count(problem, access))
-    width = problem.run.size
+    width, vector_bytes = problem.run.size, access.vector * access.itemsize
+    segment_lanes = min(_CACHE_LINE_BYTES // vector_bytes, WARP_SIZE)
+    column_lanes = max(column_lanes, segment_lanes)
     if access.group > 1:
         # Each line of the group gets a power of two of columns, and one spare for the phase.
         fewest_lanes, narrowest = 1, ceil_power_of_2(width + 1)
@@ -176,21 +202,31 @@ def _outer_tile(
         # Slots a whole vector apart have the same phase.
         fewest_lanes = access.vector if access.windowed else 1
         widest = ceil_power_of_2(ceil_div(width, access.vector) + access.windowed)
+        if (
+            widest * vector_bytes <= _WHOLE_LINE_BYTES
+            and width * access.itemsize % _CACHE_LINE_BYTES
+        ):
+            column_lanes = widest
         narrowest = min(widest, column_lanes, max(threads // fewest_lanes, 2))
     if problem.reduced[0].strides[0] == width:
         lanes = max(lanes, floor_power_of_2(_SEGMENT_BYTES // (width * access.itemsize)))
     lanes = max(min(lanes, threads // narrowest, slots), fewest_lanes)
-    depth = max(min(loads, slots // lanes), 1)
+    depth = _depth(problem, access, loads, lanes)
 
     places = threads * loads // (depth * lanes)
     columns = max(min(places, widest), narrowest)
-    if access.group == 1 and not access.windowed:
-        vectors = width // access.vector
-        while columns > 8 and ceil_div(vectors, columns) * columns > _MAX_PADDING * vectors:
-            columns //= 2
+    if access.group == 1:
+
+        def padded(columns: int) -> float:
+            useful = (columns - access.windowed) * access.vector
+            return ceil_div(width, useful) * columns * access.vector / max(width, 1)
+
+        least = min(columns, narrowest if narrowest == widest else segment_lanes)
+        choices = [columns >> i for i in range((columns // least).bit_length())]
+        columns = next(c for c in choices if padded(c) <= _MAX_PADDING * min(map(padded, choices)))
     rows = min(max(places // columns, 1), ceil_power_of_2(count(problem.kept[1:])))
     lanes = max(lanes, min(threads // (rows * columns), slots))
-    depth = max(min(loads, slots // lanes), 1)
+    depth = _depth(problem, access, loads, lanes)
     return Tile(depth, rows, lanes, columns, access.vector, False, access.windowed, access.group)
 
 

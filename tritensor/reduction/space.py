@@ -28,21 +28,29 @@ def _weight(problem: Reduction) -> str:
 def heuristic(problem: Reduction, device: Device) -> triton.Config:
     access = choose_access(problem)
     values = count(problem.reduced) * count(problem.kept)
-    per_thread = min(64 // access.itemsize, 32 if access.vector > 1 else 16)
     # A small input goes further when more SMs take a little of it each.
-    per_thread = min(per_thread, max(ceil_power_of_2(values // (256 * device.sm_count)), 8))
-    return _config(problem, 256, per_thread, 16, 32)
+    most = max(ceil_power_of_2(values // (256 * device.sm_count)), 8)
+    if problem.path == "outer":
+        # A block ends by combining a whole line of states, so few long-lived blocks do best.
+        loads = 16 if _weight(problem) == "heavy" or access.vector == 1 else 8
+        return _config(problem, 128, min(loads * access.vector, 64, 2 * most), 4, 8)
+    per_thread = min(8 * access.vector, 32) if access.vector > 1 else 16
+    if access.itemsize == 1 and access.vector == 16:
+        per_thread = 64
+    is_long = count(problem.reduced) >= 2**16
+    return _config(problem, 256 if is_long else 128, min(per_thread, most), 4 if is_long else 16, 0)
 
 
 def candidates(problem: Reduction, device: Device) -> list[triton.Config]:
-    itemsize = choose_access(problem).itemsize
-    per_thread = [n for n in (8, 16, 32, 64) if 32 <= n * itemsize <= 256]
-    shapes = [*itertools.product((128, 256, 512), per_thread), (256, 128)]
-    column_lanes = (8, 32) if problem.path == "outer" else (0,)
+    vector = choose_access(problem).vector
+    is_outer = problem.path == "outer"
+    per_thread = [n * max(vector, 2) for n in (2, 4, 8, 16) if 8 <= n * max(vector, 2) <= 128]
+    sizes = itertools.product((128, 256) if is_outer else (128, 256, 512), per_thread)
     return [
         _config(problem, threads, values, blocks_per_sm, lanes)
-        for (threads, values), lanes in itertools.product(shapes, column_lanes)
-        for blocks_per_sm in (2, 4, 8, 16, 64)
+        for threads, values in dict.fromkeys([*sizes, (256, 128)])
+        for lanes in ((8, 32) if is_outer else (0,))
+        for blocks_per_sm in ((2, 4, 8, 16) if is_outer else (2, 4, 8, 64))
     ]
 
 

@@ -69,6 +69,29 @@ def reduce_states(states: tl.tuple, AXIS: tl.constexpr, JOB: tl.constexpr) -> tl
 
 
 @triton.jit
+def halve_states(states: tl.tuple, HALVINGS: tl.constexpr, JOB: tl.constexpr) -> tl.tuple:
+    """Combine the two halves of axis 1 of [rows, lanes, columns], several times over.
+
+    This compiles to one exchange through shared memory. With several states a thread, Triton
+    3.6's own reduction across warps has 32-way bank conflicts, and takes microseconds a block.
+    """
+    for _ in tl.static_range(HALVINGS):
+        halved = ()
+        for i in tl.static_range(len(JOB.statistics)):
+            halves = [_halves(part) for part in states[i]]
+            first, second = [pair[0] for pair in halves], [pair[1] for pair in halves]
+            halved += (combine(first, second, static(JOB.statistics[i])),)
+        states = halved
+    return states
+
+
+@triton.jit
+def _halves(part: tl.tensor) -> tl.tuple:
+    pairs = tl.reshape(part, (part.shape[0], 2, part.shape[1] // 2, part.shape[2]))
+    return tl.split(tl.permute(pairs, (0, 2, 3, 1)))
+
+
+@triton.jit
 def write(
     states: tl.tuple,
     count: tl.tensor,

@@ -20,7 +20,10 @@ class Request(NamedTuple):
     dtype: torch.dtype
     """Of the values, after any `dtype=`."""
     dtype_is_explicit: bool = False
+    count: int = 0
+    """How many values each result covers, at most."""
     masked: bool = False
+    mapped: bool = False
     correction: float = 1
     order: float = 2
     initial: float | None = None
@@ -53,9 +56,15 @@ def _custom(reducer: Reducer, request: Request) -> Statistic:
 
 
 def _sum(name: str, request: Request) -> Statistic:
-    if dtypes.is_integral(request.dtype) and request.dtype.itemsize <= 2:
-        return Statistic(sums.NARROW_SUM, torch.int32, (_sum_dtype(request),))
+    if dtypes.is_integral(request.dtype) and request.dtype.itemsize <= 2 and not request.mapped:
+        return _small_sum(256**request.dtype.itemsize, request, _sum_dtype(request))
     return _custom(sums.COMPLEX_SUM if request.dtype.is_complex else sums.SUM, request)
+
+
+def _small_sum(bound: int, request: Request, result: torch.dtype) -> Statistic:
+    """A sum of integers below `bound`, in int32 for as long as that cannot overflow."""
+    reducer = sums.SUM if bound * request.count < 2**31 else sums.NARROW_SUM
+    return Statistic(reducer, torch.int32, (result,))
 
 
 def _mean(name: str, request: Request) -> Statistic:
@@ -99,7 +108,7 @@ def _logical(name: str, request: Request, any_is_enough: bool) -> Statistic:
 
 
 def _count_nonzero(name: str, request: Request) -> Statistic:
-    return Statistic(sums.NARROW_SUM, torch.int32, (torch.int64,), is_nonzero)
+    return replace(_small_sum(1, request, torch.int64), prepare=is_nonzero)
 
 
 def _spread(name: str, request: Request, takes_root: bool) -> Statistic:

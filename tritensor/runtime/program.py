@@ -60,6 +60,8 @@ class Launch:
 @dataclass(frozen=True)
 class Program:
     launches: tuple[Launch, ...]
+    operand_count: int
+    results: tuple[TensorSpec, ...]
     scratch_bytes: int
 
 

@@ -14,7 +14,7 @@ import triton.language as tl
 from tritensor.jit.elements import Value
 from tritensor.jit.folding import count_true
 from tritensor.reduction.reducer import Reducer, State
-from tritensor.reduction.reducers.arithmetic import binade, divide, square_root
+from tritensor.reduction.reducers.arithmetic import binade, divide, extreme, square_root
 
 
 @triton.jit
@@ -26,7 +26,7 @@ def _larger_magnitude(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 def _fold_real(values: tl.tensor, valid: tl.tensor) -> State:
     count = count_true(valid, values).to(values.dtype)
     present = tl.where(valid, values, 0)
-    anchor = _larger_magnitude(tl.max(present, 0), tl.min(present, 0))
+    anchor = _larger_magnitude(extreme(present, True), extreme(present, False))
     inverse = binade(anchor)[1]
     shifted = tl.where(valid, present * inverse - anchor * inverse, 0)
     mean = tl.sum(shifted, 0) / tl.maximum(count, 1)

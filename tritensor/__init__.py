@@ -36,6 +36,8 @@ from tritensor.reduction.api import (
 )
 from tritensor.reduction.reducer import Reducer
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Reducer",
     "all",

@@ -1,14 +1,15 @@
 """The `tritensor` command."""
 
 import argparse
-import importlib.metadata
 import os
 import subprocess
 import sys
 from collections.abc import Sequence
 
 import torch
+import triton
 
+import tritensor
 from tritensor import demo
 from tritensor.autotuning import buckets, store, sweep, table, trials
 from tritensor.runtime import device as devices
@@ -41,8 +42,8 @@ def _demo(arguments: argparse.Namespace) -> int:
 
 
 def _info(arguments: argparse.Namespace) -> int:
-    for package in ("tritensor", "torch", "triton"):
-        print(package, importlib.metadata.version(package))
+    for package in (tritensor, torch, triton):
+        print(package.__name__, package.__version__)
     print("interpreter", "on" if devices.INTERPRETED else "off")
     print("tuning cache", store.cache_path())
     names = dict.fromkeys(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))

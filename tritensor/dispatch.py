@@ -9,13 +9,12 @@ import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tritensor import operands
-from tritensor.layout import TensorSpec
 from tritensor.operands import Signature, signature
 from tritensor.planning import Problem, make_plan
 from tritensor.runtime import device as devices

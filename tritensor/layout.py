@@ -9,6 +9,7 @@ import torch
 
 VECTOR_BYTES = 16  # The widest load or store of one thread.
 MAX_AXES = 64
+_LONG_AXIS = 512
 
 
 class TensorSpec(NamedTuple):
@@ -112,6 +113,17 @@ def vector_width(spec: TensorSpec, tensor: int, along: Axis, others: Iterable[Ax
     itemsize = spec.dtype.itemsize
     strides = (axis.strides[tensor] for axis in others)
     return math.gcd(VECTOR_BYTES // itemsize, spec.misalignment // itemsize, along.size, *strides)
+
+
+def coarse_vector_width(spec: TensorSpec, tensor: int, along: Axis, others: Iterable[Axis]) -> int:
+    """`vector_width`, but 16 bytes, 4 or one element along a long axis.
+
+    Such an axis may change its length at every call, and each width is a kernel to compile.
+    """
+    width, itemsize = vector_width(spec, tensor, along, others), spec.dtype.itemsize
+    if along.size < _LONG_AXIS or width * itemsize == VECTOR_BYTES:
+        return width
+    return max(4 // itemsize, 1) if width * itemsize >= 4 else 1
 
 
 def broadcast_shapes(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:

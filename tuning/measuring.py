@@ -24,10 +24,8 @@ def measure_share(
     """Every process passes `barrier` once it has compiled; `gpu` is the lock for timing."""
     try:
         entrants = [_warm_up(case, libraries) for case in share]
-    except BaseException:
-        barrier.abort()
-        raise
-    barrier.wait()
+    finally:
+        barrier.wait()
     with gpu:
         rows = [_measure(case, own) for case, own in zip(share, entrants, strict=True)]
         torch.cuda.empty_cache()

@@ -118,7 +118,7 @@ def random_reductions(count: int, seed: int) -> list[Case]:
         layout = rng.choice(layouts if rank == 4 else layouts[:-1])
         axes = "all" if dim is None else "".join(map(str, dim))
         label = f"{number}-{op}-{name}-{'x'.join(map(str, shape))}-d{axes}-{layout}"
-        cases.append(ReductionCase(label, "random", op, shape, dim, dtype, layout))
+        cases.append(ReductionCase(label, "random_reduction", op, shape, dim, dtype, layout))
     return cases
 
 
@@ -149,7 +149,9 @@ def random_contractions(count: int, seed: int) -> list[Case]:
             layouts = tuple(rng.choices(["contiguous", "transposed", "sliced"], [2, 1, 1], k=2))
             label = f"{len(cases)}-{equation}-{'x'.join(map(str, sizes.values()))}-{name}"
             cases.append(
-                ContractionCase(label, "random", equation, tuple(sizes.items()), dtype, layouts)
+                ContractionCase(
+                    label, "random_contraction", equation, tuple(sizes.items()), dtype, layouts
+                )
             )
     return cases
 

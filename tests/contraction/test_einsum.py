@@ -12,7 +12,8 @@ SIZES = dict(zip("abcdijkABz", [3, 4, 5, 2, 18, 20, 33, 6, 7, 0], strict=True))
 
 EQUATIONS = """
 ij,jk->ik  ij,jk  ji,kj->ki  aij,ajk->aik  iaj,kja->ika  i,i  i,j  ij,j  ij,ij->ij  ij,ij->
-ij,ij->i  ij->  ij->j  ii  aiia->i  iij,jk->ik  aij,jkb->ik  Aj,Bj  jB,Aj  ,ij->ji  ,  iz,zk->ik  zj,jk->zk
+ij,ij->i  ij->  ij->j  ii  aiia->i  iij,jk->ik  aij,jkb->ik  Aj,Bj  jB,Aj  ,ij->ji  ,
+iz,zk->ik  zj,jk->zk
 ij,jk,ka->ia  ij,jk,ki->  ai,aij,aj->a  aij,ajk,aik->aik  aij,akj,aik,akb->aib  i,j,k->ijk
 ab,bc,cd,di,ij->aj  ai,bi,ci->abc  ija,jk,b->ik  ij,,jk->ki
 """.split()  # noqa: SIM905

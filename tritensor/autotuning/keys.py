@@ -1,10 +1,23 @@
 """Size buckets, and the configurations that are filed under them."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import triton
 
 from tritensor.runtime.device import WARP_SIZE
+
+_POWERS_OF_2 = tuple(2**n for n in range(11))
+_COMMON_FIELDS: dict[str, Sequence[int]] = {
+    "BLOCK_SIZE": _POWERS_OF_2[5:],
+    "ELEMENTS_PER_THREAD": _POWERS_OF_2,
+    "BLOCKS_PER_SM": range(1, 1025),
+    "num_stages": range(1, 17),
+}
+_KERNEL_FIELDS: dict[str, dict[str, Sequence[int]]] = {
+    "outer": {"COLUMN_LANES": _POWERS_OF_2},
+    "contraction": {"BLOCK_DEPTH": _POWERS_OF_2, "PERSISTENT": (0, 1)},
+}
 
 
 class Key(NamedTuple):
@@ -26,3 +39,13 @@ def make_config(num_stages: int = 1, **parameters: int) -> triton.Config:
 def config_fields(config: triton.Config) -> dict[str, int]:
     """The arguments of `make_config` that give `config`."""
     return config.kwargs | ({"num_stages": config.num_stages} if config.num_stages > 1 else {})
+
+
+def is_valid(family: str, fields: dict[str, Any]) -> bool:
+    """Whether stored fields make a configuration that the family's kernel can be planned with."""
+    kernel = family.partition("/")[0]
+    allowed = _COMMON_FIELDS | _KERNEL_FIELDS.get(kernel, {})
+    fields = {"num_stages": 1} | fields
+    return fields.keys() == allowed.keys() and all(
+        type(value) is int and value in allowed[name] for name, value in fields.items()
+    )

@@ -11,7 +11,7 @@ from tritensor.autotuning import table
 from tritensor.autotuning.keys import Key
 
 SHIPPED_PATH = Path(__file__).parent / "tables" / "shipped.json"
-MAX_DISTANCE = 6  # Doublings, over all sizes, beyond which the heuristic is the better guess.
+MAX_DISTANCE = 5  # Doublings, over all sizes, beyond which the heuristic is the better guess.
 
 
 def cache_path() -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 import filelock
 import triton
 
-from tritensor.autotuning.keys import Key, config_fields, make_config
+from tritensor.autotuning.keys import Key, config_fields, is_valid, make_config
 
 FORMAT = 1
 
@@ -29,7 +29,7 @@ def read(path: Path) -> Table:
                 f"which reads format {FORMAT}"
             )
         return {
-            gpu: {_parse_key(key): _parse_config(fields) for key, fields in entries.items()}
+            gpu: dict(_parse_entry(*entry) for entry in entries.items())
             for gpu, entries in document["gpus"].items()
         }
     except (FileNotFoundError, NotADirectoryError):
@@ -67,15 +67,11 @@ def nearest(entries: Entries, key: Key) -> tuple[float, triton.Config | None]:
     return distances[closest], entries[closest]
 
 
-def _parse_key(text: str) -> Key:
+def _parse_entry(text: str, fields: dict[str, int]) -> tuple[Key, triton.Config]:
     family, *sizes = text.split()
-    return Key(family, tuple(map(int, sizes)))
-
-
-def _parse_config(fields: dict[str, int]) -> triton.Config:
-    if not all(type(value) is int and value >= 0 for value in fields.values()):
-        raise ValueError(f"not a configuration: {fields}")
-    return make_config(**fields)
+    if not is_valid(family, fields):
+        raise ValueError(f"{fields} is not a configuration for {family}")
+    return Key(family, tuple(map(int, sizes))), make_config(**fields)
 
 
 def _format(table: Table) -> str:

@@ -14,7 +14,7 @@ from tritensor.runtime import compiler, launcher
 from tritensor.runtime.device import Device
 
 _ROUNDS, _GRAPH_MICROSECONDS = 3, 300
-_MARGIN = 1.01  # Timing the same code twice differs by this much.
+_MARGIN = 1.015  # Timing the same code twice differs by nearly this much.
 
 
 class Trial(NamedTuple):

@@ -27,7 +27,7 @@ _PRODUCTS |= dict.fromkeys((BFLOAT16_SPLIT.name, FLOAT16_SPLIT.name), 290e6)
 
 _LAUNCH = 3.0
 _NOMINAL_TILE = 128
-_LEAST_PROBED_DEPTH = 64
+_LEAST_PROBED_DEPTH = 256
 
 
 class Strategy(NamedTuple):
@@ -111,7 +111,7 @@ def _time(problem: Contraction, strategy: Strategy) -> float:
         if strategy.packs[side]:
             per_pass, slowdown = _packed_bytes(problem, side, arithmetic), 1
             before += _LAUNCH + (read + per_pass) / _MEMORY_BYTES
-            before += strategy.probes * (4 * _LAUNCH + read / _MEMORY_BYTES)
+            before += strategy.probes * (3 * _LAUNCH + 1.3 * read / _MEMORY_BYTES)
             read = per_pass
         elif arithmetic.terms > 1:
             values = tile_count * tile[side] * padded_depth * (1 + arithmetic.is_complex)
@@ -128,11 +128,10 @@ def _narrowness(operand: Matrix) -> float:
 
 def _slowdown(operand: Matrix, arithmetic: Arithmetic) -> float:
     """How much longer tiles take to load in place than packed."""
-    vector_bytes = operand.vector * operand.spec.dtype.itemsize
-    # Copies under 4 bytes cannot be asynchronous, so nothing hides their latency.
-    narrowness = 6 if vector_bytes < 4 else (VECTOR_BYTES / vector_bytes) ** 0.5
-    scatter = max(48 / operand.run_bytes, 1)
+    slowdown = _narrowness(operand) ** 0.75 * max(64 / operand.run_bytes, 1) ** 0.85
+    if operand.vector * operand.spec.dtype.itemsize < 4:
+        slowdown *= 1.5  # Such copies cannot be asynchronous, so nothing hides their latency.
     if operand.run_bytes < 512 and operand.run_bytes % 32:
-        scatter = max(scatter, 2)  # A tile's lines break off in the middle of a sector.
+        slowdown = max(slowdown, 2)  # A tile's lines break off in the middle of a sector.
     transposes = arithmetic.needs_depth_major and operand.is_transposed
-    return max(narrowness, scatter, 4 * transposes)
+    return max(slowdown, 4 * transposes)

@@ -87,19 +87,26 @@ def _compute(
 ) -> None:
     a_view, b_view, output_view = views
     split = tl.program_id(1)
-    corner = _corner(tile, schedule, output_view, SHAPE[0], SHAPE[1])
+    corner = _corner(tile, schedule, output_view, SHAPE[0], SHAPE[1] + PRODUCT.extra_columns)
     steps = (0, 1) if PRODUCT.is_one_step else _steps(split, schedule, a_view, SHAPE[2])
-    totals = accumulate(a, b, a_view, b_view, corner, steps, BFLOAT16_SCALE, SHAPE, PRODUCT)
+    panels = accumulate(a, b, a_view, b_view, corner, steps, BFLOAT16_SCALE, SHAPE, PRODUCT)
     enabled = True
     if len(flags) > 0:
-        probe = tl.sum(tl.sum(totals[0] + totals[-1], 1), 0)
+        row_sums = [
+            tl.sum(totals[0] + totals[1] if len(totals) == 2 else totals[0], 1) for totals in panels
+        ]
+        probe = tl.sum(row_sums[0] + row_sums[-1], 0)
         is_finite = tl.abs(probe) < float("inf")
         tl.store(flags[0] + split * _tiles(schedule) + tile, (~is_finite).to(tl.uint8))
         if PRODUCT.target.outputs.epilogue is not None:
             enabled = is_finite  # The epilogue may read the result, so only one store may count.
-    if PRODUCT.arithmetic.terms > 1:
-        totals = [total * unscale for total in totals]
-    store(totals, outputs, output_view, corner, split, enabled, static(PRODUCT.target))
+    batch, row, column = corner
+    for i in tl.static_range(len(panels)):
+        totals = panels[i]
+        if PRODUCT.arithmetic.terms > 1:
+            totals = [total * unscale for total in totals]
+        place = batch, row, column + i * SHAPE[1]
+        store(totals, outputs, output_view, place, split, enabled, static(PRODUCT.target))
 
 
 @triton.jit
@@ -143,7 +150,7 @@ def repair_kernel(
                         row + patch // across * SHAPE[0],
                         column + patch % across * COLUMNS,
                     )
-                    totals = accumulate(a, b, a_view, b_view, corner, steps, 1.0, SHAPE, PRODUCT)
+                    totals = accumulate(a, b, a_view, b_view, corner, steps, 1.0, SHAPE, PRODUCT)[0]
                     store(totals, outputs, output_view, corner, split, True, static(PRODUCT.target))
 
 
@@ -186,7 +193,6 @@ class Packing(Static):
     store_vector: int
     store_axis: int
     """Of a tile, along which the copy is contiguous; the source is along axis 1."""
-    side: int
     arithmetic: Arithmetic
     probed: Arithmetic | None
     """The arithmetic to pack for instead, if the probe allows it."""
@@ -205,7 +211,10 @@ def pack_kernel(
     COLUMNS: tl.constexpr,
     PACKING: tl.constexpr,
 ) -> None:
-    """Copies an operand into planes of terms. `view` has the source's strides, then the copy's."""
+    """Copies an operand into planes of terms. `view` has the source's strides, then the copy's.
+
+    `figures`, if given, are the probe's for this operand and then for the other.
+    """
     await_previous_kernel(PACKING.overlaps)
     SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS)
     across = tl.cdiv(view.second.total, COLUMNS)
@@ -229,7 +238,7 @@ def pack_kernel(
         if outcome[0]:
             _store_planes(
                 stored,
-                outcome[1 + PACKING.side],
+                outcome[1],
                 planes[1],
                 place,
                 plane_stride,

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import torch
 
 from tritensor.contraction import kernels, packing
-from tritensor.contraction.arithmetic import IEEE, Arithmetic
-from tritensor.contraction.plan import ContractionPlan, needs_repair
+from tritensor.contraction.arithmetic import BFLOAT16_SPLIT, IEEE, Arithmetic
+from tritensor.contraction.plan import ContractionPlan
 from tritensor.contraction.problem import RESULT, A, B, Contraction, Matrix
 from tritensor.contraction.tiles import Operand, Product, Target, View
 from tritensor.jit.elements import Element
 from tritensor.jit.indexing import group_argument, sized_integer
 from tritensor.jit.results import Outputs
-from tritensor.layout import Axis, TensorSpec, count, select, vector_width
-from tritensor.reduction.launch import merge_launch
+from tritensor.layout import Axes, Axis, TensorSpec, coarse_vector_width, count, select
+from tritensor.reduction.merging import Partials, merge_launch
 from tritensor.runtime.device import Device
 from tritensor.runtime.program import (
     Descriptor,
@@ -71,18 +71,22 @@ def program(plan: ContractionPlan, device: Device) -> Program:
         written = tuple(scratch.reserve(elements, d) for d in problem.computation.part_dtypes)
     flags: tuple[Pointer, ...] = ()
     for arithmetic in plan.pipelines:
-        if needs_repair(arithmetic):
-            flags = (scratch.reserve(plan.splits * math.prod(plan.tile_counts), torch.uint8),)
+        if arithmetic.name == BFLOAT16_SPLIT.name:
+            flags = (scratch.reserve(plan.splits * plan.tiles, torch.uint8),)
         launches.append(_multiply(plan, arithmetic, read, written, flags, figures, device))
     if flags:
         launches.append(_repair(plan, sources, written, flags, figures, device))
     if plan.splits > 1:
-        kept = select(problem.columns + problem.rows + problem.batch, _output_positions(problem))
+        # Partial sums lie in the result's orientation, so that the merge reads and writes lines.
+        lines = (
+            problem.rows + problem.columns
+            if problem.output(0).is_transposed
+            else problem.columns + problem.rows
+        )
+        kept = select(lines + problem.batch, _output_positions(problem))
         launches.append(
             merge_launch(
-                written,
-                plan.splits,
-                problem.sizes[3],
+                Partials(written, plan.splits, problem.sizes[3]),
                 outputs,
                 problem.outputs,
                 kept,
@@ -102,9 +106,9 @@ def _multiply(
     figures: tuple[Pointer, ...],
     device: Device,
 ) -> Launch:
-    depth, stages = plan.pipelines[arithmetic]
+    tile, (depth, stages) = plan.tile, plan.pipelines[arithmetic]
     bound = []
-    for side, length in ((A, plan.rows), (B, plan.columns)):
+    for side, length in ((A, tile.rows), (B, tile.columns)):
         matrix, pointer, is_packed = plan.operands[side], sources[side], plan.strategy.packs[side]
         if is_packed:
             pointer = replace(pointer, dtype=arithmetic.term_dtype)
@@ -118,18 +122,22 @@ def _multiply(
 
     target = _target(plan, plan.problem, outputs, device)
     if plan.uses_tma[RESULT]:
-        descriptor = _descriptor(plan.problem.output(0), outputs[0], (plan.rows, plan.columns), 1)
+        descriptor = _descriptor(plan.problem.output(0), outputs[0], (tile.rows, tile.columns), 1)
         target = _Bound(descriptor, target.view, replace(target.static, uses_tma=True))
-    block_size = min(plan.config.kwargs["BLOCK_SIZE"], max(plan.rows * plan.columns // 32, 128))
+    block_size = plan.block_size
     arguments = _arguments(plan, bound[A], bound[B], target, arithmetic, device) | {
         "BLOCK_SIZE": block_size,
-        "ELEMENTS_PER_THREAD": plan.rows * plan.columns // block_size,
-        "COLUMNS": plan.columns,
+        "ELEMENTS_PER_THREAD": tile.rows * tile.columns // block_size,
+        "COLUMNS": tile.columns,
         "DEPTH": depth,
         "PERSISTENT_STAGES": stages if plan.persistent_blocks else 0,
     }
-    arguments["PRODUCT"] = replace(arguments["PRODUCT"], is_one_step=plan.problem.sizes[3] <= depth)
-    grid = plan.persistent_blocks or math.prod(plan.tile_counts), plan.splits
+    arguments["PRODUCT"] = replace(
+        arguments["PRODUCT"],
+        is_one_step=plan.problem.sizes[3] <= depth,
+        extra_columns=tile.extra_columns,
+    )
+    grid = plan.persistent_blocks or plan.tiles, plan.splits
     buffers = bound[A].buffer, bound[B].buffer, target.buffer, flags, figures
     return Launch(kernels.contraction_kernel, grid, buffers, arguments, block_size, stages)
 
@@ -150,14 +158,14 @@ def _repair(
     scalar = replace(target.static.outputs, vectors=(1,) * len(outputs))
     target = target._replace(static=replace(target.static, outputs=scalar))
     arguments = _arguments(plan, a, b, target, IEEE.like(problem.arithmetic), device) | {
-        "tile_shape": (Integer(plan.rows), Integer(plan.columns)),
+        "tile_shape": (Integer(plan.tile.rows), Integer(plan.tile.width)),
         "splits": Integer(plan.splits),
         "BLOCK_SIZE": _REPAIR_BLOCK_SIZE,
         "ELEMENTS_PER_THREAD": _REPAIR_ROWS * _REPAIR_COLUMNS // _REPAIR_BLOCK_SIZE,
         "COLUMNS": _REPAIR_COLUMNS,
         "DEPTH": _REPAIR_DEPTH,
     }
-    blocks = min(plan.splits * math.prod(plan.tile_counts), _REPAIR_BLOCKS_PER_SM * device.sm_count)
+    blocks = min(plan.splits * plan.tiles, _REPAIR_BLOCKS_PER_SM * device.sm_count)
     buffers = a.buffer, b.buffer, target.buffer, flags, figures
     return Launch(kernels.repair_kernel, (blocks, 1), buffers, arguments, _REPAIR_BLOCK_SIZE, 2)
 
@@ -170,7 +178,7 @@ def _arguments(
     arithmetic: Arithmetic,
     device: Device,
 ) -> dict[str, Any]:
-    batches, row_tiles, column_tiles = plan.tile_counts
+    batches, row_tiles, column_tiles = plan.tile.counts(plan.problem)
     # Where a tensor's fastest axis is a batch axis, neighbouring batches share its cache lines.
     matrices = (*plan.operands, plan.problem.output(0))
     batch_first = any(matrix.batch[0].strides[0] == 1 for matrix in matrices)
@@ -202,21 +210,25 @@ def _target(
     plan: ContractionPlan, problem: Contraction, pointers: tuple[Pointer, ...], device: Device
 ) -> _Bound:
     batch, m, n, _ = problem.sizes
+    is_transposed = problem.output(0).is_transposed
     if plan.splits > 1:
         specs = tuple(TensorSpec.dense((plan.splits, batch, m, n), p.dtype) for p in pointers)
-        groups = [
-            (Axis(size, (step,) * len(specs)),) for size, step in ((batch, m * n), (m, n), (n, 1))
+        steps = (m * n, 1, m) if is_transposed else (m * n, n, 1)
+        groups: list[Axes] = [
+            (Axis(size, (step,) * len(specs)),)
+            for size, step in zip((batch, m, n), steps, strict=True)
         ]
-        is_transposed, epilogue, interleaved = False, None, None
+        epilogue = interleaved = None
     else:
         specs, interleaved = problem.outputs, problem.interleaved
         stored = problem.batch, problem.as_stored("rows"), problem.as_stored("columns")
         groups = [select(axes, _output_positions(problem)) for axes in stored]
-        is_transposed, epilogue = problem.output(0).is_transposed, problem.computation.epilogue
+        epilogue = problem.computation.epilogue
 
     batches, minor, major = (groups[0], groups[2], groups[1]) if is_transposed else groups
     vectors = tuple(
-        vector_width(spec, i, major[0], major[1:] + minor + batches) for i, spec in enumerate(specs)
+        coarse_vector_width(spec, i, major[0], major[1:] + minor + batches)
+        for i, spec in enumerate(specs)
     )
     outputs = Outputs(
         tuple(Element.of(spec, device) for spec in specs), vectors, epilogue, int(not is_transposed)

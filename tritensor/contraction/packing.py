@@ -8,27 +8,27 @@ import torch
 from tritensor.contraction import probe
 from tritensor.contraction.arithmetic import FLOAT16_SPLIT
 from tritensor.contraction.kernels import Packing, pack_kernel
-from tritensor.contraction.plan import packed_matrix
-from tritensor.contraction.problem import Contraction, Matrix
+from tritensor.contraction.operands import packed_matrix
+from tritensor.contraction.problem import B, Contraction, Matrix
 from tritensor.contraction.tiles import View
 from tritensor.jit.elements import Element
 from tritensor.jit.indexing import group_argument, sized_integer
 from tritensor.layout import (
-    VECTOR_BYTES,
     Axes,
     Axis,
     TensorSpec,
     ceil_div,
     ceil_power_of_2,
+    coarse_vector_width,
     count,
     dense_strides,
     merge,
-    vector_width,
 )
 from tritensor.reduction import launch as reduction_launch
 from tritensor.reduction import plan as reduction_plan
 from tritensor.reduction import space as reduction_space
-from tritensor.reduction.problem import Computation, Reduction, arrange
+from tritensor.reduction.merging import WIDEST, Partials, merge_launch
+from tritensor.reduction.problem import Computation, arrange
 from tritensor.runtime.device import Device
 from tritensor.runtime.program import Launch, Pointer, Scratch
 
@@ -58,10 +58,9 @@ def pack_launch(
     stored = (across, along) if transposes else (along, across)
     packing = Packing(
         Element.of(operand.spec, device),
-        vector_width(operand.spec, 0, along[0], along[1:] + across),
-        vector_width(packed.spec, 1, stored[0][0], stored[0][1:] + stored[1]),
+        coarse_vector_width(operand.spec, 0, along[0], along[1:] + across),
+        coarse_vector_width(packed.spec, 1, stored[0][0], stored[0][1:] + stored[1]),
         0 if transposes else 1,
-        side,
         problem.arithmetic,
         FLOAT16_SPLIT.like(problem.arithmetic) if figures else None,
         device.overlaps_launches,
@@ -80,7 +79,8 @@ def pack_launch(
         "COLUMNS": columns,
         "PACKING": packing,
     }
-    return Launch(pack_kernel, (tiles, 1), ((source,), planes, figures), arguments, _BLOCK_SIZE)
+    own_first = figures[::-1] if side == B else figures
+    return Launch(pack_kernel, (tiles, 1), ((source,), planes, own_first), arguments, _BLOCK_SIZE)
 
 
 def _copy(operand: Matrix, packed: Matrix) -> Copy:
@@ -111,32 +111,27 @@ def probe_launches(
     lines = sorted(operand.batch + operand.first, key=lambda axis: axis.strides[0])
     line_count = count(lines)
     per_line = scratch.reserve(probe.FIGURES * line_count, torch.float32)
-    columns = tuple(per_line.advanced(i * line_count) for i in range(probe.FIGURES))
-    specs = tuple(
-        TensorSpec((line_count,), (1,), torch.float32, pointer.offset % VECTOR_BYTES)
-        for pointer in columns
-    )
+    outputs = tuple(per_line.advanced(i) for i in range(probe.FIGURES))
+    specs = (TensorSpec((line_count,), (probe.FIGURES,), torch.float32),) * probe.FIGURES
+    strides = dense_strides([axis.size for axis in lines], probe.FIGURES)
     kept = [
-        Axis(axis.size, axis.strides + (stride,) * probe.FIGURES)
-        for axis, stride in zip(lines, dense_strides([axis.size for axis in lines]), strict=True)
+        Axis(a.size, a.strides + (s,) * probe.FIGURES) for a, s in zip(lines, strides, strict=True)
     ]
-    of_lines = arrange(
+    problem = arrange(
         (operand.spec,), specs, kept, operand.second, Computation((probe.LINE_FIGURES,))
     )
+    plan = reduction_plan.plan(problem, reduction_space.heuristic(problem, device), device)
+    of_lines = reduction_launch.launches(plan, (source,), outputs, scratch, device)
 
+    # The lines' figures merge into the operand's just as a split reduction's partial states do.
     figures = scratch.reserve(probe.FIGURES, torch.float32)
-    of_operand = arrange(
-        (TensorSpec.dense((probe.FIGURES, line_count), torch.float32),),
+    of_operand = merge_launch(
+        Partials((per_line,), line_count, line_count),
+        (figures,),
         (TensorSpec.dense((probe.FIGURES,), torch.float32),),
-        [Axis(probe.FIGURES, (line_count, 1))],
-        [Axis(line_count, (1,))],
+        [Axis(probe.FIGURES, (1,))],
         Computation((probe.WORST_LINE,)),
+        device,
+        WIDEST,
     )
-
-    def launches(
-        problem: Reduction, input: Pointer, outputs: tuple[Pointer, ...]
-    ) -> tuple[Launch, ...]:
-        plan = reduction_plan.plan(problem, reduction_space.heuristic(problem, device), device)
-        return reduction_launch.launches(plan, (input,), outputs, scratch, device)
-
-    return figures, launches(of_lines, source, columns) + launches(of_operand, per_line, (figures,))
+    return figures, (*of_lines, of_operand)

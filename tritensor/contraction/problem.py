@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tritensor.contraction.arithmetic import Arithmetic
-from tritensor.layout import Axes, Axis, TensorSpec, count, merge, select, vector_width
+from tritensor.layout import Axes, Axis, TensorSpec, coarse_vector_width, count, merge, select
 from tritensor.reduction.problem import Computation
 
 Role = Literal["batch", "rows", "columns", "depth"]
@@ -47,7 +47,9 @@ class Matrix(NamedTuple):
 
     @property
     def vector(self) -> int:
-        return vector_width(self.spec, 0, self.major[0], self.major[1:] + self.minor + self.batch)
+        return coarse_vector_width(
+            self.spec, 0, self.major[0], self.major[1:] + self.minor + self.batch
+        )
 
     @property
     def run_bytes(self) -> int:

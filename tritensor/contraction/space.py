@@ -1,25 +1,24 @@
 """The launch configurations of a contraction: its size bucket, the candidates, and a default."""
 
-import itertools
-
 import triton
 
 from tritensor.autotuning.keys import Key, bucket, make_config
 from tritensor.contraction import costs
-from tritensor.contraction.plan import tile_shape
+from tritensor.contraction.arithmetic import FLOAT16_SPLIT
 from tritensor.contraction.problem import Contraction
-from tritensor.layout import ceil_div
 from tritensor.runtime.device import Device
 
-_REGISTERS = 128  # Of a thread's 255, those that accumulators may take.
+_ACCUMULATOR_REGISTERS = 128  # Of a thread's 255.
+_SM_ACCUMULATOR_REGISTERS = 32768  # Of an SM's 65536.
+_TILE_SIZES = ((256, 128), (128, 128), (256, 64), (128, 64), (256, 32), (128, 32), (128, 16))
 
 
 def key(problem: Contraction, device: Device) -> Key:
-    arithmetic = problem.arithmetic
-    strategy = str(costs.choose_strategy(problem)).replace(" ", "-")
-    family = f"contraction/{arithmetic.name}/{_registers_per_element(problem)}r/{strategy}"
+    probes = costs.choose_strategy(problem).probes
+    name = FLOAT16_SPLIT.name if probes else problem.arithmetic.name
     batch, m, n, depth = problem.sizes
-    return Key(family, (bucket(batch * m * n), bucket(min(m, n, 1024)), bucket(min(depth, 2**14))))
+    sizes = bucket(min(batch * m * n, 2**26)), bucket(min(m, n, 1024)), bucket(min(depth, 2**14))
+    return Key(f"contraction/{name}/{_registers_per_element(problem)}R", sizes)
 
 
 def _registers_per_element(problem: Contraction) -> int:
@@ -30,36 +29,52 @@ def _registers_per_element(problem: Contraction) -> int:
 
 def _tile_sizes(problem: Contraction) -> list[tuple[int, int]]:
     """(BLOCK_SIZE, ELEMENTS_PER_THREAD) that fit the registers, largest tile first."""
-    most = _REGISTERS // _registers_per_element(problem)
-    sizes = ((256, 128), (128, 128), (256, 64), (128, 64), (256, 32), (128, 32), (128, 16))
-    return [(threads, values) for threads, values in sizes if values <= most]
+    most = _ACCUMULATOR_REGISTERS // _registers_per_element(problem)
+    return [(threads, values) for threads, values in _TILE_SIZES if values <= most]
+
+
+def _cache_line_depth(problem: Contraction) -> int:
+    return 128 // max(spec.dtype.to_real().itemsize for spec in problem.inputs)
 
 
 def heuristic(problem: Contraction, device: Device) -> triton.Config:
     batch, m, n, depth = problem.sizes
-    for threads, values in _tile_sizes(problem):
-        rows, columns = tile_shape(problem, threads * values, device)
-        fills_device = batch * ceil_div(m, rows) * ceil_div(n, columns) >= 0.9 * device.sm_count
-        # A short depth leaves no loop to hide a store behind, so several blocks share an SM.
-        is_deep_enough = depth >= 512 or threads * values * _registers_per_element(problem) <= 8192
-        if is_deep_enough and (fills_device or (depth >= 4096 and threads == 128)):
+    registers = _registers_per_element(problem)
+    # Plain tensor-core work wants one large tile an SM. Work with gaps, for splitting or for
+    # the store after a short depth, wants several blocks that fill each other's.
+    is_steady = registers == 1 and depth > 64
+    sizes = [size for size in _tile_sizes(problem) if is_steady or size[0] == 128]
+    for threads, values in sizes:
+        fills_device = batch * m * n * max(depth // 1024, 1) >= threads * values * device.sm_count
+        if fills_device and (is_steady or values <= 64):
             break
-    block_depth = 128 // max(spec.dtype.itemsize for spec in problem.inputs)
-    return _config(threads, values, block_depth, 4, 1 if threads == 256 else 2, 0)
+    blocks_per_sm = min(_SM_ACCUMULATOR_REGISTERS // (threads * values * registers), 4)
+    stages = 4 if registers == 1 else 3
+    return _config(threads, values, _cache_line_depth(problem), stages, blocks_per_sm, is_steady)
 
 
 def candidates(problem: Contraction, device: Device) -> list[triton.Config]:
-    block_depth = 128 // max(spec.dtype.itemsize for spec in problem.inputs)
-    return [
-        _config(threads, values, depth, stages, blocks_per_sm, tma)
-        for threads, values in _tile_sizes(problem)
-        for depth, stages in ((block_depth, 3), (block_depth, 4), (2 * block_depth, 3))
-        for blocks_per_sm, tma in itertools.product((1, 2, 4), (0, 1))
+    depth, registers = _cache_line_depth(problem), _registers_per_element(problem)
+    pipelines = [
+        (depth, 3),
+        (depth, 4),
+        (depth // 2, 3) if problem.sizes[3] < 128 else (2 * depth, 3),
     ]
+    configs = []
+    for threads, values in _tile_sizes(problem):
+        resident = _SM_ACCUMULATOR_REGISTERS // (threads * values * registers)
+        if resident <= 8:
+            configs += [
+                _config(threads, values, *pipeline, blocks_per_sm, is_persistent)
+                for pipeline in pipelines
+                for blocks_per_sm in range(max(resident // 2, 1), min(resident, 4) + 1)
+                for is_persistent in (False, True)
+            ]
+    return configs
 
 
 def _config(
-    threads: int, values: int, depth: int, stages: int, blocks_per_sm: int, tma: int
+    threads: int, values: int, depth: int, stages: int, blocks_per_sm: int, is_persistent: bool
 ) -> triton.Config:
     return make_config(
         stages,
@@ -67,6 +82,5 @@ def _config(
         ELEMENTS_PER_THREAD=values,
         BLOCK_DEPTH=depth,
         BLOCKS_PER_SM=blocks_per_sm,
-        PERSISTENT=tma,
-        TMA=1,
+        PERSISTENT=int(is_persistent),
     )

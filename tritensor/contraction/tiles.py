@@ -54,6 +54,9 @@ class Product(Static):
     overlaps: bool
     is_one_step: bool = False
     """Whether one tile covers the depth, so that there is no loop over it."""
+    extra_columns: int = 0
+    """The width of a second, narrower panel. Triton's tiles are powers of two, so 72 columns
+    would otherwise be padded to 128, not 64 + 16."""
 
 
 @triton.jit
@@ -68,21 +71,39 @@ def accumulate(
     SHAPE: tl.constexpr,
     PRODUCT: tl.constexpr,
 ) -> tl.tuple:
-    """Sum a range of steps along the depth, for the tile at (batch, row, column) `corner`."""
+    """Sum a range of steps along the depth, for the tile at (batch, row, column) `corner`.
+
+    Returns the accumulator of each of the tile's panels.
+    """
     ARITHMETIC: tl.constexpr = PRODUCT.arithmetic
     A: tl.constexpr = PRODUCT.a
     B: tl.constexpr = PRODUCT.b
+    ROWS: tl.constexpr = SHAPE[0]
+    DEPTH: tl.constexpr = SHAPE[2]
     batch, row, column = corner
-    totals = (tl.zeros((SHAPE[0], SHAPE[1]), ARITHMETIC.accumulator),)
-    if ARITHMETIC.is_complex:
-        totals += totals
+    panels = (_zeros((ROWS, SHAPE[1]), ARITHMETIC),)
+    if PRODUCT.extra_columns:
+        panels += (_zeros((ROWS, static(PRODUCT.extra_columns)), ARITHMETIC),)
     tl.assume(steps[0] < steps[1])
     for step in range(steps[0], steps[1]):
-        depth = step * SHAPE[2]
-        left = _load(a, a_view, (batch, row, depth), scale, (SHAPE[0], SHAPE[2]), A, ARITHMETIC)
-        right = _load(b, b_view, (batch, depth, column), scale, (SHAPE[2], SHAPE[1]), B, ARITHMETIC)
-        totals = multiply_add(totals, left, right, ARITHMETIC)
-    return totals
+        left = _load(a, a_view, (batch, row, step * DEPTH), scale, (ROWS, DEPTH), A, ARITHMETIC)
+        rights = ()
+        for i in tl.static_range(len(panels)):
+            place = batch, step * DEPTH, column + i * SHAPE[1]
+            rights += (
+                _load(b, b_view, place, scale, (DEPTH, panels[i][0].shape[1]), B, ARITHMETIC),
+            )
+        updated = ()
+        for i in tl.static_range(len(panels)):
+            updated += (multiply_add(panels[i], left, rights[i], ARITHMETIC),)
+        panels = updated
+    return panels
+
+
+@triton.jit
+def _zeros(SHAPE: tl.constexpr, ARITHMETIC: tl.constexpr) -> tl.tuple:
+    zeros = tl.zeros(SHAPE, ARITHMETIC.accumulator)
+    return (zeros, zeros) if ARITHMETIC.is_complex else (zeros,)
 
 
 @triton.jit

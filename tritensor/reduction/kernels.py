@@ -17,7 +17,7 @@ from tritensor.jit.indexing import (
 from tritensor.jit.memory import in_vectors
 from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import static
-from tritensor.reduction.loading import Run, as_chunk, load_chunk, phase, tile_range
+from tritensor.reduction.loading import Run, as_chunk, load_tiles, phase, tile_range, to_values
 from tritensor.reduction.states import (
     absorb,
     combine,
@@ -118,13 +118,14 @@ def outer_kernel(
             start = step + turn * TILE.slots
             slot = _slots_from(start, TILE)
             along = offsets(slot, slots)
-            source = inputs, add_offsets(origins, along), run
+            needed = live & (slot < slots.total)
+            stored = load_tiles(inputs, add_offsets(origins, along), needed, run, TILE, INPUTS)
             indices = tl.zeros((), tl.int32), along[-1] + member
             if (start + TILE.slots) * TILE.group <= count:
-                states = _absorb(states, source, indices, live, _everywhere(), TILE, INPUTS, JOB)
+                states = _absorb(states, stored, indices, _everywhere(), TILE, INPUTS, JOB)
             else:
-                needed, inside = live & (slot < slots.total), member < count - slot * TILE.group
-                states = _absorb(states, source, indices, needed, inside, TILE, INPUTS, JOB)
+                inside = member < count - slot * TILE.group
+                states = _absorb(states, stored, indices, inside, TILE, INPUTS, JOB)
     if TILE.windowed:
         states = [_realign(parts, shift, columns.total, TILE) for parts in states]
     states = reduce_states(halve_states(states, TILE.halvings, JOB), 1, JOB)
@@ -206,17 +207,15 @@ def _reduce_runs(
                 is_whole = (start > 0) & (start + TILE.slots <= run.length // TILE.vector)
             else:
                 is_whole = start + TILE.slots <= slots.total
-            source = inputs, places, run
+            stored = load_tiles(inputs, places, live & (slot < slots.total), run, TILE, INPUTS)
             if is_whole:
-                states = _absorb(states, source, indices, live, _everywhere(), TILE, INPUTS, JOB)
+                states = _absorb(states, stored, indices, _everywhere(), TILE, INPUTS, JOB)
             else:
                 inside = slot < slots.total
-                needed = inside & live
                 if TILE.windowed:
                     first = coordinates(slot, slots)[0].to(run.length.dtype) * TILE.vector - shift
-                    lanes_inside = tl.where(inside, _lanes_in_run(first, run, TILE), 0)
-                    inside = (lanes_inside & (1 << lane)) != 0
-                states = _absorb(states, source, indices, needed, inside, TILE, INPUTS, JOB)
+                    inside = _in_run(tl.where(inside, first, run.length), lane, run, TILE)
+                states = _absorb(states, stored, indices, inside, TILE, INPUTS, JOB)
     return reduce_states(states, 1, JOB)
 
 
@@ -226,11 +225,14 @@ def _everywhere() -> tl.tensor:
 
 
 @triton.jit
-def _lanes_in_run(first: tl.tensor, run: Run, TILE: tl.constexpr) -> tl.tensor:
-    """A bit for each element of a vector that starts at position `first` of the run."""
+def _in_run(first: tl.tensor, lane: tl.tensor, run: Run, TILE: tl.constexpr) -> tl.tensor:
+    """Which elements of a vector that starts at position `first` lie in the run.
+
+    A bit mask would take one instruction fewer, but ptxas 12.8 miscompiles its tests.
+    """
     begin = tl.maximum(-first, 0).to(tl.int32)
-    end = tl.minimum(tl.maximum(run.length - first, 0), TILE.vector).to(tl.int32)
-    return ((1 << end) - 1) & (-1 << begin)
+    end = tl.minimum(tl.maximum(run.length - first, begin), TILE.vector).to(tl.int32)
+    return (lane - begin).to(tl.uint32) < (end - begin).to(tl.uint32)
 
 
 @triton.jit
@@ -251,21 +253,19 @@ def _slots_from(start: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _absorb(
     states: tl.tuple,
-    source: tl.tuple,
+    stored: tl.tuple,
     indices: tl.tuple,
-    needed: tl.tensor,
     inside: tl.tensor,
     TILE: tl.constexpr,
     INPUTS: tl.constexpr,
     JOB: tl.constexpr,
 ) -> tl.tuple:
-    """Load the `needed` vectors of a tile, and add the elements that are `inside` to the states.
+    """Add the loaded elements that are `inside` to the states.
 
-    Callers have a branch of their own for tiles without padding, where `inside` is a constant:
-    narrow values leave no time to mask each of them.
+    Callers branch on whether a tile has padding, since narrow values leave no time to mask each
+    of them. They load before the branch, or ptxas would delay loads to save registers.
     """
-    inputs, places, run = source
-    values, selected = load_chunk(inputs, places, needed, run, TILE, INPUTS)
+    values, selected = to_values(stored, TILE, INPUTS)
     origin, steps = indices
     if TILE.reduces_vector:
         origin = tl.broadcast_to(origin, (1, TILE.rows, TILE.lanes, 1, 1))

@@ -1,7 +1,5 @@
 """Turns a reduction's plan into kernel launches."""
 
-from collections.abc import Sequence
-
 from tritensor.jit.elements import Element
 from tritensor.jit.indexing import group_argument, sized_integer
 from tritensor.jit.results import Outputs
@@ -18,8 +16,8 @@ from tritensor.layout import (
 from tritensor.reduction import kernels
 from tritensor.reduction.access import dense_inputs, vectors_per_run
 from tritensor.reduction.loading import Inputs, Run
+from tritensor.reduction.merging import Partials, merge_launch
 from tritensor.reduction.plan import ReductionPlan
-from tritensor.reduction.problem import Computation
 from tritensor.reduction.states import Job
 from tritensor.runtime.device import Device
 from tritensor.runtime.program import Integer, Launch, Pointer, Program, Scratch, slot_pointers
@@ -29,7 +27,6 @@ _KERNELS = {
     "inner": kernels.inner_kernel,
     "outer": kernels.outer_kernel,
 }
-_MERGE_BLOCK_SIZE, _MERGE_ELEMENTS_PER_THREAD = 128, 8
 
 
 def program(plan: ReductionPlan, device: Device) -> Program:
@@ -64,9 +61,7 @@ def launches(
     return (
         _reduce(plan, inputs, partials, partial_specs, to_partials, device),
         merge_launch(
-            partials,
-            plan.splits,
-            count(problem.reduced),
+            Partials(partials, plan.splits, count(problem.reduced)),
             outputs,
             problem.outputs,
             to_outputs,
@@ -74,38 +69,6 @@ def launches(
             device,
         ),
     )
-
-
-def merge_launch(
-    partials: tuple[Pointer, ...],
-    splits: int,
-    values_per_result: int,
-    outputs: tuple[Pointer, ...],
-    specs: tuple[TensorSpec, ...],
-    kept: Sequence[Axis],
-    computation: Computation,
-    device: Device,
-) -> Launch:
-    """Finishes results from partial states that lie in the order of `kept`."""
-    # A thread a result where that is soon done or fills the GPU, and else more. Few choices, so
-    # that few merges are ever compiled.
-    lanes = 1024 if splits > 256 and count(kept) <= 4 * device.sm_count else 128
-    if splits <= 24 or count(kept) >= _MERGE_BLOCK_SIZE * device.sm_count // 2:
-        lanes = _MERGE_ELEMENTS_PER_THREAD
-    elements = tuple(Element.of(spec, device) for spec in specs)
-    written = Outputs(elements, (1,) * len(specs), computation.epilogue)
-    arguments = {
-        "kept": group_argument(merge(kept, len(specs)), [spec.extent for spec in specs]),
-        "splits": Integer(splits),
-        "count": sized_integer(values_per_result),
-        "BLOCK_SIZE": _MERGE_BLOCK_SIZE,
-        "ELEMENTS_PER_THREAD": _MERGE_ELEMENTS_PER_THREAD,
-        "SPLIT_LANES": lanes,
-        "JOB": Job(computation.statistics, written, False, device.overlaps_launches),
-    }
-    tiles = ceil_div(count(kept), _MERGE_BLOCK_SIZE * _MERGE_ELEMENTS_PER_THREAD // lanes)
-    buffers = (partials, outputs)
-    return Launch(kernels.merge_kernel, (tiles, 1), buffers, arguments, _MERGE_BLOCK_SIZE)
 
 
 def _reduce(

@@ -57,7 +57,7 @@ def phase(offsets: tl.tuple, run: Run, TILE: tl.constexpr, INPUTS: tl.constexpr)
 
 
 @triton.jit
-def load_chunk(
+def load_tiles(
     inputs: tl.tuple,
     offsets: tl.tuple,
     needed: tl.tensor,
@@ -65,10 +65,19 @@ def load_chunk(
     TILE: tl.constexpr,
     INPUTS: tl.constexpr,
 ) -> tl.tuple:
-    """The mapped values at `offsets`, and which of them the `where=` mask selects."""
-    values = ()
+    """The elements of each input at `offsets`, as they are stored."""
+    stored = ()
     for i in tl.static_range(len(inputs)):
-        values += (_load(inputs[i], offsets[i], needed, run, TILE, INPUTS, i),)
+        stored += (_load(inputs[i], offsets[i], needed, run, TILE, INPUTS, i),)
+    return stored
+
+
+@triton.jit
+def to_values(stored: tl.tuple, TILE: tl.constexpr, INPUTS: tl.constexpr) -> tl.tuple:
+    """The chunk of mapped values, and which of them the `where=` mask selects."""
+    values = ()
+    for i in tl.static_range(len(stored)):
+        values += (_as_values(decode(stored[i], static(INPUTS.elements[i])), TILE),)
     selected = as_chunk(tl.full((), True, tl.int1), TILE)
     if INPUTS.has_mask:
         selected = values[-1] != 0
@@ -90,7 +99,7 @@ def _load(
     TILE: tl.constexpr,
     INPUTS: tl.constexpr,
     INDEX: tl.constexpr,
-) -> Value:
+) -> tl.tensor:
     ELEMENT: tl.constexpr = INPUTS.elements[INDEX]
     WIDTH: tl.constexpr = TILE.vector if INPUTS.is_dense[INDEX] else 1
     # As a matrix of vectors: Triton's versions differ in how they spread threads over more axes.
@@ -102,14 +111,17 @@ def _load(
         # is read by elements, and stands in for every vector that is not loaded.
         last = run.end & -WIDTH
         tail = tl.load(base + last + lane, last + lane < run.end)
-        stored = tl.load(in_vectors(base, offset + lane, WIDTH), needed & (offset < last), tail)
+        return tl.load(in_vectors(base, offset + lane, WIDTH), needed & (offset < last), tail)
     else:
-        stored = load(base, offset + lane, needed, ELEMENT, WIDTH)
-    value = decode(stored, ELEMENT)
-    if ELEMENT.is_complex:
-        return _from_matrix(value[0], TILE), _from_matrix(value[1], TILE)
+        return load(base, offset + lane, needed, ELEMENT, WIDTH)
+
+
+@triton.jit
+def _as_values(matrix: Value, TILE: tl.constexpr) -> Value:
+    if isinstance(matrix, tl.tensor):
+        return _from_matrix(matrix, TILE)
     else:
-        return _from_matrix(value, TILE)
+        return _from_matrix(matrix[0], TILE), _from_matrix(matrix[1], TILE)
 
 
 @triton.jit

@@ -22,6 +22,8 @@ _MIN_STEPS_TO_SPLIT = 5  # Fewer steps finish sooner than a second launch.
 _SEGMENT_BYTES = 64  # Neighbouring threads should read at least this much in one piece.
 _CACHE_LINE_BYTES = 128
 _WHOLE_LINE_BYTES = 512  # Blocks that shared a line this short would each fetch its edges.
+_LONG_ROW_SLOTS = 120
+_FEW_ROWS = 256  # Blocks that rows must fill before several may share a block.
 _MAX_PADDING = 1.2
 
 
@@ -132,9 +134,8 @@ def plan(problem: Reduction, config: triton.Config, device: Device) -> Reduction
     steps_per_block = count(problem.kept) * count(problem.reduced) // (blocks * threads * values)
 
     slots = slot_count(problem, access)
+    # As many lanes as give a block its share of the work. Splits make up for what does not fit.
     lanes = floor_power_of_2(slots // (loads * max(steps_per_block, 1)))
-    while lanes > 1 and _padding(slots, lanes * loads) > _MAX_PADDING:
-        lanes //= 2
     if problem.path == "outer":
         tile = _outer_tile(problem, access, threads, loads, lanes, config.kwargs["COLUMN_LANES"])
         column_tiles = ceil_div(problem.run.size, tile.results_per_row)
@@ -146,12 +147,9 @@ def plan(problem: Reduction, config: triton.Config, device: Device) -> Reduction
     chunks = ceil_div(slots, tile.slots)
     passes = min(max(per_thread // (loads * access.vector), 1), floor_power_of_2(chunks))
     passes = passes if tile.vectors >= threads else 1
-    splits = _splits(problem, chunks, passes, blocks // max(tiles, 1))
+    to_fill_device = blocks // max(tiles, 1) if lanes > tile.lanes and tile.rows == 1 else 1
+    splits = _splits(problem, chunks, passes, to_fill_device)
     return ReductionPlan(problem, config, access, tile, passes, tiles, splits)
-
-
-def _padding(length: int, step: int) -> float:
-    return ceil_div(length, step) * step / max(length, 1)
 
 
 def _depth(problem: Reduction, access: Access, loads: int, lanes: int) -> int:
@@ -166,17 +164,26 @@ def _depth(problem: Reduction, access: Access, loads: int, lanes: int) -> int:
 
 
 def _inner_tile(problem: Reduction, access: Access, threads: int, loads: int, lanes: int) -> Tile:
-    slots = ceil_power_of_2(slot_count(problem, access))
+    slots, results = slot_count(problem, access), ceil_power_of_2(count(problem.kept))
     run_bytes = problem.run.size * access.itemsize
-    vector_bytes = access.vector * access.itemsize
-    # Threads that each walk a row of under two sectors share cache lines well enough.
-    lanes = max(lanes, min(_SEGMENT_BYTES // vector_bytes, floor_power_of_2(run_bytes // 16)))
     if run_bytes < _SEGMENT_BYTES and _row_is_next(problem):
         lanes = min(lanes, ceil_power_of_2(vectors_per_run(problem, access)))
-    lanes = min(lanes, threads, slots)
-    depth = _depth(problem, access, loads, lanes)
-    rows = min(threads * loads // (depth * lanes), ceil_power_of_2(count(problem.kept)))
-    lanes = max(lanes, min(threads // rows, slots))
+    elif slots >= _LONG_ROW_SLOTS:
+        # A warp or more reads each row, in a few steps so that the padded last one costs little.
+        # The depth stays as it is, since a long row's length may change at every call.
+        steps = 2 if len(problem.computation.part_dtypes) == 1 else 3
+        lanes = min(lanes, floor_power_of_2(slots // (loads * steps)))
+        lanes = min(max(lanes, WARP_SIZE // 2 if slots < WARP_SIZE * loads else WARP_SIZE), threads)
+        if results * lanes < _FEW_ROWS * threads:
+            lanes = threads
+        return Tile(loads, threads // lanes, lanes, 1, access.vector, True, access.windowed, 1)
+
+    # Threads that each walk a row of under two sectors share cache lines well enough.
+    segment_lanes = _SEGMENT_BYTES // (access.vector * access.itemsize)
+    lanes = max(lanes, min(segment_lanes, floor_power_of_2(run_bytes // 16)))
+    lanes = min(lanes, threads, ceil_power_of_2(slots))
+    rows = min(threads * loads // (_depth(problem, access, loads, lanes) * lanes), results)
+    lanes = max(lanes, min(threads // rows, ceil_power_of_2(slots)))
     depth = _depth(problem, access, loads, lanes)
     return Tile(depth, rows, lanes, 1, access.vector, True, access.windowed, 1)
 

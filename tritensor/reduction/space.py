@@ -5,10 +5,12 @@ import itertools
 import triton
 
 from tritensor.autotuning.keys import Key, bucket, make_config
-from tritensor.layout import ceil_power_of_2, count
+from tritensor.layout import count
 from tritensor.reduction.access import choose_access
 from tritensor.reduction.problem import Reduction
 from tritensor.runtime.device import Device
+
+_LARGE_BYTES = 2**26
 
 
 def key(problem: Reduction, device: Device) -> Key:
@@ -28,17 +30,19 @@ def _weight(problem: Reduction) -> str:
 def heuristic(problem: Reduction, device: Device) -> triton.Config:
     access = choose_access(problem)
     values = count(problem.reduced) * count(problem.kept)
-    # A small input goes further when more SMs take a little of it each.
-    most = max(ceil_power_of_2(values // (256 * device.sm_count)), 8)
     if problem.path == "outer":
         # A block ends by combining a whole line of states, so few long-lived blocks do best.
         loads = 16 if _weight(problem) == "heavy" or access.vector == 1 else 8
-        return _config(problem, 128, min(loads * access.vector, 64, 2 * most), 4, 8)
+        column_lanes = 32 if values * access.itemsize > _LARGE_BYTES else 8
+        return _config(problem, 128, min(loads * access.vector, 64), 4, column_lanes)
     per_thread = min(8 * access.vector, 32) if access.vector > 1 else 16
     if access.itemsize == 1 and access.vector == 16:
         per_thread = 64
-    is_long = count(problem.reduced) >= 2**16
-    return _config(problem, 256 if is_long else 128, min(per_thread, most), 4 if is_long else 16, 0)
+    # Whole rows in a step or two where they fit; else one wave of blocks that share them out.
+    blocks_per_sm = 64 if count(problem.reduced) <= 4 * 256 * per_thread else 4
+    if blocks_per_sm == 4 and _weight(problem) == "heavy":
+        blocks_per_sm = 2
+    return _config(problem, 256, per_thread, blocks_per_sm, 0)
 
 
 def candidates(problem: Reduction, device: Device) -> list[triton.Config]:
@@ -50,7 +54,7 @@ def candidates(problem: Reduction, device: Device) -> list[triton.Config]:
         _config(problem, threads, values, blocks_per_sm, lanes)
         for threads, values in dict.fromkeys([*sizes, (256, 128)])
         for lanes in ((8, 32) if is_outer else (0,))
-        for blocks_per_sm in ((2, 4, 8, 16) if is_outer else (2, 4, 8, 64))
+        for blocks_per_sm in ((2, 4, 8, 32) if is_outer else (2, 4, 8, 64))
     ]
 
 

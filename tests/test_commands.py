@@ -1,0 +1,46 @@
+"""The `tritensor` command and the benchmark's scripts."""
+
+import json
+
+import charts
+import pytest
+import report
+import torch
+import workloads
+from support import ROOT, run_python
+
+from tritensor import cli
+
+
+def test_the_demo_runs_each_kernel_wherever_it_is():
+    result = run_python("-m", "tritensor", "demo")
+    assert result.returncode == 0, result.stderr
+    lines = result.stdout.splitlines()[1:]
+    assert [line.split()[0] for line in lines] == ["full", "inner", "outer", "contraction"]
+    assert all("matches torch" in line for line in lines)
+
+
+def test_info_names_the_versions_and_the_cache(capsys):
+    assert cli.main(["info"]) == 0
+    output = capsys.readouterr().out
+    assert torch.__version__ in output and "tuning.json" in output
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_tuning_without_a_gpu_says_so():
+    with pytest.raises(SystemExit, match="needs an NVIDIA GPU"):
+        cli.main(["tune"])
+
+
+def test_random_cases_follow_their_seed():
+    for draw in (workloads.random_reductions, workloads.random_contractions):
+        assert draw(10, 1) == draw(10, 1) != draw(10, 2)
+
+
+def test_the_documented_figures_are_those_of_the_recorded_run(tmp_path):
+    recorded = json.loads((ROOT / "tuning" / "results" / "benchmark.json").read_text())
+    rows, page = recorded["cases"], (ROOT / "docs" / "benchmarks.md").read_text()
+    assert all(row["libraries"]["tritensor"]["right"] for row in rows)
+    assert report.groups_table(rows) in page and report.targets_table(rows) in page
+    charts.benchmark_chart(report.group_ratios(rows), recorded["gpu"], tmp_path / "chart.png")
+    assert (tmp_path / "chart.png").stat().st_size

@@ -1,0 +1,99 @@
+"""Cuts a contraction's result into tiles, and its depth into splits."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tritensor.contraction.arithmetic import BFLOAT16_SPLIT, INT8
+from tritensor.contraction.problem import Contraction
+from tritensor.layout import ceil_div, ceil_power_of_2
+from tritensor.reduction.plan import MAX_SPLITS
+
+MAX_PARTIAL_BYTES = 64 * 2**20
+
+_SIDES = (256, 128, 64, 32, 16)  # TMA copies no more than 256.
+_MIN_ROWS = 64
+_MAX_INT32_DEPTH = 2**16  # More int8 products than this could overflow the accumulator.
+_MAX_TRUNCATED_DEPTH = 2**16  # A tensor core's truncating adds lose half precision beyond this.
+
+# Loading one row or column of a tile takes as long as this many of its products.
+_EDGE_COSTS = {"half": 128, BFLOAT16_SPLIT.name: 40, "float64": 12}
+_TOLERANCE = 1.06
+_EXTRA_PANEL_COST = 1.1  # It rules out TMA for b and the result.
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    extra_columns: int = 0
+    """The width of a second, narrower panel beside the first."""
+
+    @property
+    def width(self) -> int:
+        return self.columns + self.extra_columns
+
+    def counts(self, problem: Contraction) -> tuple[int, int, int]:
+        """How many tiles there are along the batch, the rows and the columns."""
+        batch, m, n, _ = problem.sizes
+        return batch, ceil_div(m, self.rows), ceil_div(n, self.width)
+
+    def total(self, problem: Contraction) -> int:
+        batch, down, across = self.counts(problem)
+        return batch * down * across
+
+
+def choose_tile(problem: Contraction, area: int, blocks: int, sm_count: int) -> Tile:
+    """The tile, of `area` or somewhat less, that the busiest SM finishes soonest with."""
+    edge_cost = _EDGE_COSTS.get(problem.arithmetic.name, _EDGE_COSTS["half"])
+
+    def time(tile: Tile) -> float:
+        splits = split_count(problem, tile, blocks)
+        rounds = ceil_div(tile.total(problem) * splits, sm_count) / splits
+        step = tile.rows * tile.width + edge_cost * (tile.rows + tile.width)
+        return rounds * step * (_EXTRA_PANEL_COST if tile.extra_columns else 1)
+
+    times = {tile: time(tile) for tile in _tiles(problem, area)}
+    good = [tile for tile in times if times[tile] <= _TOLERANCE * min(times.values())]
+    # A fixed preference among near equals, so that a changing length compiles few kernels.
+    return max(
+        good,
+        key=lambda t: (t.rows * t.columns, -abs(t.rows - t.columns), t.columns, -t.extra_columns),
+    )
+
+
+def _tiles(problem: Contraction, area: int) -> Iterator[Tile]:
+    _, m, n, _ = problem.sizes
+    least = {"rows": _MIN_ROWS, "columns": _SIDES[-1]}
+    if problem.interleaved:
+        role, first, second = problem.interleaved
+        least[role] = max(least[role], first * second)
+    area = max(area, least["rows"] * least["columns"])
+    most_columns = max(ceil_power_of_2(n), least["columns"])
+    most_rows = max(ceil_power_of_2(m), least["rows"])
+    # Half types multiply so fast that only a second pass over the rows costs more than TMA saves.
+    most_panelled_tiles = 1 if problem.arithmetic.name == "half" else 3
+    for columns in _SIDES:
+        for share in (1, 2):
+            rows = min(area // share // columns, _SIDES[0], most_rows)
+            if rows < least["rows"] or not least["columns"] <= columns <= most_columns:
+                continue
+            yield Tile(rows, columns)
+            for extra in (columns // 8, columns // 4, columns // 2):
+                width = columns + extra
+                fits = rows * width <= 1.25 * area and n <= most_panelled_tiles * width
+                if fits and extra >= least["columns"]:
+                    yield Tile(rows, columns, extra)
+
+
+def split_count(problem: Contraction, tile: Tile, blocks: int) -> int:
+    """Enough splits for `blocks` blocks, while their partial sums cost little to write and read."""
+    batch, m, n, depth = problem.sizes
+    arithmetic = problem.arithmetic
+    partial_bytes = sum(dtype.itemsize for dtype in problem.computation.part_dtypes)
+    step_bytes = (tile.rows + tile.width) * arithmetic.planes * arithmetic.term_dtype.itemsize
+    shortest = max(6 * tile.rows * tile.width * partial_bytes // step_bytes, 128)
+    wanted = min(blocks // tile.total(problem), depth // shortest)
+    if arithmetic.name == "half" and not arithmetic.promotes:
+        wanted = max(wanted, ceil_div(depth, _MAX_TRUNCATED_DEPTH))
+    affordable = MAX_PARTIAL_BYTES // (batch * m * n * partial_bytes)
+    needed = ceil_div(depth, _MAX_INT32_DEPTH) if arithmetic == INT8 else 1
+    return max(min(wanted, affordable, MAX_SPLITS), needed)

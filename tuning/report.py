@@ -1,0 +1,162 @@
+"""Summarises the benchmark's rows, and sets the project's speed targets beside their figures."""
+
+import re
+import statistics
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from measuring import Row
+from tabulate import tabulate
+
+_MIB = 2**20
+_REDUCTIONS = "full|inner|outer|middle|scattered|strided"
+_APPLIED = "irregular|model|science|multi"
+_CONTRACTIONS = f"tccg|tccg_out|{_APPLIED}|skinny|gemm"
+
+
+def _time(row: Row, library: str = "tritensor") -> float:
+    return row["libraries"][library]["microseconds"]
+
+
+def _over_floor(row: Row) -> float:
+    return _time(row) / row["floor"]
+
+
+def _speed_up(row: Row) -> float:
+    return _time(row, "torch") / _time(row)
+
+
+def _scratch(row: Row) -> float:
+    return row["libraries"]["tritensor"]["scratch_bytes"] / _MIB
+
+
+def _select(rows: Sequence[Row], families: str, name: str = "", dtype: str = ".*") -> list[Row]:
+    return [
+        row
+        for row in rows
+        if re.fullmatch(families, row["family"])
+        and re.match(name, row["name"])
+        and re.fullmatch(dtype, row["dtype"])
+    ]
+
+
+class Measure(NamedTuple):
+    name: str
+    of_row: Callable[[Row], float]
+    combine: Callable[[Sequence[float]], float]
+    higher_is_better: bool
+
+
+_MEAN_TIME = Measure("time / floor", _over_floor, statistics.geometric_mean, False)
+_WORST_TIME = Measure("worst time / floor", _over_floor, max, False)
+_MEAN_SPEED_UP = Measure("speed-up", _speed_up, statistics.geometric_mean, True)
+_WORST_SPEED_UP = Measure("least speed-up", _speed_up, min, True)
+_MOST_SCRATCH = Measure("most scratch, MiB", _scratch, max, False)
+
+_TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
+    (
+        "float sum, mean, prod, amax, amin",
+        (_REDUCTIONS, "(sum|mean|prod|amax|amin)-", "b?float.*"),
+        _MEAN_TIME,
+        1.15,
+    ),
+    ("reductions", (_REDUCTIONS,), _MEAN_TIME, 1.08),
+    ("reductions", (_REDUCTIONS,), _WORST_TIME, 1.4),
+    ("reductions", (_REDUCTIONS,), _WORST_SPEED_UP, 0.97),
+    ("random reductions", ("random_reduction",), _MEAN_TIME, 1.2),
+    ("mean + var + amin + amax", ("statistics",), _WORST_TIME, 1.3),
+    ("sum of squared differences", ("map",), _WORST_TIME, 1.15),
+    ("all reductions", (f"{_REDUCTIONS}|random_reduction|statistics|map",), _MOST_SCRATCH, 16),
+    *(
+        (f"{family} {dtype}", (family, "", dtype), _MEAN_SPEED_UP, target)
+        for family, targets in {
+            "tccg": {"bfloat16": 2.2, "float32": 2.8, "float64": 1.5},
+            "tccg_out": {"bfloat16": 3.5, "float32": 3.8, "float64": 2.1},
+            "gemm": {"float32": 2.2, "float16": 1.0, "bfloat16": 0.9, "float64": 0.85},
+        }.items()
+        for dtype, target in targets.items()
+    ),
+    ("gemm float32 at 4096^3", ("gemm", "square_4096", "float32"), _MEAN_SPEED_UP, 2.5),
+    ("irregular, model, science, multi", (_APPLIED,), _MEAN_SPEED_UP, 2.5),
+    ("skinny", ("skinny",), _MEAN_SPEED_UP, 7),
+    ("contractions, not float64", (_CONTRACTIONS, "", "(?!float64).*"), _WORST_SPEED_UP, 0.9),
+    ("contractions, float64", (_CONTRACTIONS, "", "float64"), _WORST_SPEED_UP, 0.85),
+]
+
+_GROUPS: dict[str, tuple[str, ...]] = {
+    "reductions": (_REDUCTIONS,),
+    "random reductions": ("random_reduction",),
+    "four statistics": ("statistics",),
+    "squared error": ("map",),
+    **{
+        f"{family} {dtype}": (family, "", dtype)
+        for family in ("tccg", "tccg_out")
+        for dtype in ("bfloat16", "float32", "float64")
+    },
+    "applied contractions": (_APPLIED,),
+    "skinny": ("skinny",),
+    "gemm half": ("gemm", "", "b?float16"),
+    "gemm float32": ("gemm", "", "float32"),
+    "gemm float64": ("gemm", "", "float64"),
+    "random contractions": ("random_contraction",),
+}
+
+
+def _libraries(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(library for row in rows for library in row["libraries"]))
+
+
+def group_ratios(rows: Sequence[Row]) -> dict[str, dict[str, float]]:
+    """Each library's time / floor in each group, over the cases that it ran."""
+    groups = {name: _select(rows, *selection) for name, selection in _GROUPS.items()}
+    return {
+        name: {
+            library: statistics.geometric_mean(
+                _time(row, library) / row["floor"] for row in own if library in row["libraries"]
+            )
+            for library in _libraries(own)
+        }
+        for name, own in groups.items()
+        if own
+    }
+
+
+def cases_table(rows: Sequence[Row]) -> str:
+    def cell(row: Row, library: str) -> str:
+        if library not in row["libraries"]:
+            return ""
+        figures = row["libraries"][library]
+        text = f"{_time(row, library):.1f} ({_time(row, library) / row['floor']:.2f})"
+        if figures["scratch_bytes"] is not None:
+            text += f" {figures['scratch_bytes'] / _MIB:.0f} MiB"
+        return text + (" WRONG" if library == "tritensor" and not figures["right"] else "")
+
+    libraries = _libraries(rows)
+    lines = [
+        [
+            row["name"],
+            row["floor"],
+            *(cell(row, library) for library in libraries),
+            row["libraries"]["tritensor"]["error"],
+        ]
+        for row in rows
+    ]
+    headers = ["case: us (time / floor) scratch", "floor", *libraries, "our error"]
+    return tabulate(lines, headers, "github")
+
+
+def groups_table(rows: Sequence[Row]) -> str:
+    lines = [{"time / floor": name, **ratios} for name, ratios in group_ratios(rows).items()]
+    return tabulate(lines, "keys", "github", floatfmt=".2f")
+
+
+def targets_table(rows: Sequence[Row]) -> str:
+    """Speed-ups are over torch."""
+    lines = []
+    for name, selection, measure, target in _TARGETS:
+        if own := _select(rows, *selection):
+            figure = measure.combine([measure.of_row(row) for row in own])
+            is_met = figure >= target if measure.higher_is_better else figure <= target
+            lines.append([name, len(own), measure.name, target, figure, "yes" if is_met else "no"])
+    headers = ["cases", "count", "measure", "target", "measured", "met"]
+    return tabulate(lines, headers, "github", floatfmt=("", "", "", "g", ".2f"))

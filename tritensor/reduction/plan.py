@@ -23,7 +23,7 @@ _SEGMENT_BYTES = 64  # Neighbouring threads should read at least this much in on
 _CACHE_LINE_BYTES = 128
 _WHOLE_LINE_BYTES = 512  # Blocks that shared a line this short would each fetch its edges.
 _LONG_ROW_SLOTS = 120
-_FEW_ROWS = 256  # Blocks that rows must fill before several may share a block.
+_FEWEST_BLOCKS = 256  # Rows share a block only if they still fill this many.
 _MAX_PADDING = 1.2
 
 
@@ -174,8 +174,9 @@ def _inner_tile(problem: Reduction, access: Access, threads: int, loads: int, la
         steps = 2 if len(problem.computation.part_dtypes) == 1 else 3
         lanes = min(lanes, floor_power_of_2(slots // (loads * steps)))
         lanes = min(max(lanes, WARP_SIZE // 2 if slots < WARP_SIZE * loads else WARP_SIZE), threads)
-        if results * lanes < _FEW_ROWS * threads:
-            lanes = threads
+        lanes = max(
+            lanes, min(_FEWEST_BLOCKS * threads // results, threads, ceil_power_of_2(slots))
+        )
         return Tile(loads, threads // lanes, lanes, 1, access.vector, True, access.windowed, 1)
 
     # Threads that each walk a row of under two sectors share cache lines well enough.

@@ -114,3 +114,22 @@ def test_every_tile_size(shape, dim, monkeypatch):
     for plan in by_size.values():
         force_config(monkeypatch, plan.config)
         check(x, dim)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_results_that_are_contiguous_along_a_slow_axis(dtype):
+    check(random(5, 40, 3, 70, dtype=dtype).permute(0, 3, 2, 1), (0,))
+    check(random(40, 37, 70, dtype=dtype).permute(2, 1, 0), (1,))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize(("shape", "dim"), [((300, 40, 49), (0, 2)), ((3000, 1001), (1,))], ids=str)
+def test_a_plain_sum_of_windows_in_every_tile_size(shape, dim, dtype, monkeypatch):
+    """Masks that feed nothing but a sum are where ptxas has gone wrong."""
+    x = random(*shape, dtype=dtype)
+    expected, scale = wide(x).sum(dim), wide(x).abs().sum(dim)
+    for plan in trials.candidate_plans(tt.explain(tt.sum, x, dim).problem, describe(x.device)):
+        if plan.config.kwargs["BLOCKS_PER_SM"] == 4:
+            force_config(monkeypatch, plan.config)
+            assert_close(tt.sum(x, dim), expected, scale, roundings=2)

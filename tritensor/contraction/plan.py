@@ -90,7 +90,7 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
     threads, per_thread = config.kwargs["BLOCK_SIZE"], config.kwargs["ELEMENTS_PER_THREAD"]
     blocks = device.sm_count * config.kwargs["BLOCKS_PER_SM"]
     tile = choose_tile(problem, threads * per_thread, blocks, device.sm_count)
-    tiles, splits = tile.total(problem), split_count(problem, tile, blocks)
+    tiles, splits = tile.total(problem), split_count(problem, tile, blocks, device.sm_count)
     # A second group of warps needs 64 rows of its own, or else half of a full tile.
     if tile.rows < 128 and tile.rows * tile.columns < threads * per_thread:
         threads = _WARP_GROUP
@@ -112,7 +112,9 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
         arithmetic: _fit(Pipeline(depth, stages), problem, strategy, arithmetic, tile, budget)
         for arithmetic in arithmetics
     }
-    uses_tma = _tma(problem, operands, tile, can_stage) if device.has_tma else (False,) * 3
+    # TMA pays by running ahead, which a block with a single step has no room for.
+    may_use_tma = device.has_tma and stages > 1
+    uses_tma = _tma(problem, operands, tile, can_stage) if may_use_tma else (False,) * 3
     return ContractionPlan(
         problem,
         strategy,

@@ -17,7 +17,11 @@ def key(problem: Contraction, device: Device) -> Key:
     probes = costs.choose_strategy(problem).probes
     name = FLOAT16_SPLIT.name if probes else problem.arithmetic.name
     batch, m, n, depth = problem.sizes
-    sizes = bucket(min(batch * m * n, 2**26)), bucket(min(m, n, 1024)), bucket(min(depth, 2**14))
+    sizes = (
+        bucket(min(max(batch * m * n, 2**14), 2**25)),
+        bucket(min(m, n, 1024)),
+        bucket(min(depth, 2**14)),
+    )
     return Key(f"contraction/{name}/{_registers_per_element(problem)}R", sizes)
 
 
@@ -34,7 +38,7 @@ def _tile_sizes(problem: Contraction) -> list[tuple[int, int]]:
 
 
 def _cache_line_depth(problem: Contraction) -> int:
-    return 128 // max(spec.dtype.to_real().itemsize for spec in problem.inputs)
+    return 128 // max(spec.dtype.itemsize for spec in problem.inputs)
 
 
 def heuristic(problem: Contraction, device: Device) -> triton.Config:
@@ -50,7 +54,14 @@ def heuristic(problem: Contraction, device: Device) -> triton.Config:
             break
     blocks_per_sm = min(_SM_ACCUMULATOR_REGISTERS // (threads * values * registers), 4)
     stages = 4 if registers == 1 else 3
-    return _config(threads, values, _cache_line_depth(problem), stages, blocks_per_sm, is_steady)
+    return _config(
+        threads,
+        values,
+        _cache_line_depth(problem),
+        stages,
+        blocks_per_sm,
+        is_steady and min(m, n) > 64,
+    )
 
 
 def candidates(problem: Contraction, device: Device) -> list[triton.Config]:

@@ -16,7 +16,7 @@ _MAX_INT32_DEPTH = 2**16  # More int8 products than this could overflow the accu
 _MAX_TRUNCATED_DEPTH = 2**16  # A tensor core's truncating adds lose half precision beyond this.
 
 # Loading one row or column of a tile takes as long as this many of its products.
-_EDGE_COSTS = {"half": 128, BFLOAT16_SPLIT.name: 40, "float64": 12}
+_EDGE_COSTS = {"half": 64, BFLOAT16_SPLIT.name: 40, "float64": 12}
 _TOLERANCE = 1.06
 _EXTRA_PANEL_COST = 1.1  # It rules out TMA for b and the result.
 
@@ -46,7 +46,7 @@ def choose_tile(problem: Contraction, area: int, blocks: int, sm_count: int) -> 
     edge_cost = _EDGE_COSTS.get(problem.arithmetic.name, _EDGE_COSTS["half"])
 
     def time(tile: Tile) -> float:
-        splits = split_count(problem, tile, blocks)
+        splits = split_count(problem, tile, blocks, sm_count)
         rounds = ceil_div(tile.total(problem) * splits, sm_count) / splits
         step = tile.rows * tile.width + edge_cost * (tile.rows + tile.width)
         return rounds * step * (_EXTRA_PANEL_COST if tile.extra_columns else 1)
@@ -69,8 +69,8 @@ def _tiles(problem: Contraction, area: int) -> Iterator[Tile]:
     area = max(area, least["rows"] * least["columns"])
     most_columns = max(ceil_power_of_2(n), least["columns"])
     most_rows = max(ceil_power_of_2(m), least["rows"])
-    # Half types multiply so fast that only a second pass over the rows costs more than TMA saves.
-    most_panelled_tiles = 1 if problem.arithmetic.name == "half" else 3
+    # Half types multiply so fast that a second panel pays only where it saves a pass over a.
+    most_panelled = _SIDES[0] if problem.arithmetic.name == "half" else 2 * _SIDES[0]
     for columns in _SIDES:
         for share in (1, 2):
             rows = min(area // share // columns, _SIDES[0], most_rows)
@@ -79,12 +79,13 @@ def _tiles(problem: Contraction, area: int) -> Iterator[Tile]:
             yield Tile(rows, columns)
             for extra in (columns // 8, columns // 4, columns // 2):
                 width = columns + extra
-                fits = rows * width <= 1.25 * area and n <= most_panelled_tiles * width
+                covers = n <= width or problem.arithmetic.name != "half"
+                fits = rows * width <= 1.25 * area and covers and n <= most_panelled
                 if fits and extra >= least["columns"]:
                     yield Tile(rows, columns, extra)
 
 
-def split_count(problem: Contraction, tile: Tile, blocks: int) -> int:
+def split_count(problem: Contraction, tile: Tile, blocks: int, sm_count: int) -> int:
     """Enough splits for `blocks` blocks, while their partial sums cost little to write and read."""
     batch, m, n, depth = problem.sizes
     arithmetic = problem.arithmetic
@@ -93,6 +94,8 @@ def split_count(problem: Contraction, tile: Tile, blocks: int) -> int:
     shortest = max(6 * tile.rows * tile.width * partial_bytes // step_bytes, 128)
     wanted = min(blocks // tile.total(problem), depth // shortest)
     if arithmetic.name == "half" and not arithmetic.promotes:
+        if tile.total(problem) > sm_count // 2:
+            wanted = 1  # With a deep pipeline, half of the SMs already keep memory busy.
         wanted = max(wanted, ceil_div(depth, _MAX_TRUNCATED_DEPTH))
     affordable = MAX_PARTIAL_BYTES // (batch * m * n * partial_bytes)
     needed = ceil_div(depth, _MAX_INT32_DEPTH) if arithmetic == INT8 else 1

@@ -17,7 +17,7 @@ from tritensor.jit.indexing import (
 from tritensor.jit.memory import in_vectors
 from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import static
-from tritensor.reduction.loading import Run, as_chunk, load_tiles, phase, tile_range, to_values
+from tritensor.reduction.loading import Run, as_chunk, load_chunk, phase, tile_range
 from tritensor.reduction.states import (
     absorb,
     combine,
@@ -118,14 +118,13 @@ def outer_kernel(
             start = step + turn * TILE.slots
             slot = _slots_from(start, TILE)
             along = offsets(slot, slots)
-            needed = live & (slot < slots.total)
-            stored = load_tiles(inputs, add_offsets(origins, along), needed, run, TILE, INPUTS)
+            source = inputs, add_offsets(origins, along), run
             indices = tl.zeros((), tl.int32), along[-1] + member
             if (start + TILE.slots) * TILE.group <= count:
-                states = _absorb(states, stored, indices, _everywhere(), TILE, INPUTS, JOB)
+                states = _absorb(states, source, indices, live, _everywhere(), TILE, INPUTS, JOB)
             else:
-                inside = member < count - slot * TILE.group
-                states = _absorb(states, stored, indices, inside, TILE, INPUTS, JOB)
+                needed, inside = live & (slot < slots.total), member < count - slot * TILE.group
+                states = _absorb(states, source, indices, needed, inside, TILE, INPUTS, JOB)
     if TILE.windowed:
         states = [_realign(parts, shift, columns.total, TILE) for parts in states]
     states = reduce_states(halve_states(states, TILE.halvings, JOB), 1, JOB)
@@ -207,15 +206,16 @@ def _reduce_runs(
                 is_whole = (start > 0) & (start + TILE.slots <= run.length // TILE.vector)
             else:
                 is_whole = start + TILE.slots <= slots.total
-            stored = load_tiles(inputs, places, live & (slot < slots.total), run, TILE, INPUTS)
+            source = inputs, places, run
             if is_whole:
-                states = _absorb(states, stored, indices, _everywhere(), TILE, INPUTS, JOB)
+                states = _absorb(states, source, indices, live, _everywhere(), TILE, INPUTS, JOB)
             else:
                 inside = slot < slots.total
+                needed = live & inside
                 if TILE.windowed:
                     first = coordinates(slot, slots)[0].to(run.length.dtype) * TILE.vector - shift
                     inside = _in_run(tl.where(inside, first, run.length), lane, run, TILE)
-                states = _absorb(states, stored, indices, inside, TILE, INPUTS, JOB)
+                states = _absorb(states, source, indices, needed, inside, TILE, INPUTS, JOB)
     return reduce_states(states, 1, JOB)
 
 
@@ -253,19 +253,21 @@ def _slots_from(start: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _absorb(
     states: tl.tuple,
-    stored: tl.tuple,
+    source: tl.tuple,
     indices: tl.tuple,
+    needed: tl.tensor,
     inside: tl.tensor,
     TILE: tl.constexpr,
     INPUTS: tl.constexpr,
     JOB: tl.constexpr,
 ) -> tl.tuple:
-    """Add the loaded elements that are `inside` to the states.
+    """Load the `needed` vectors of a tile, and add the elements that are `inside` to the states.
 
     Callers branch on whether a tile has padding, since narrow values leave no time to mask each
-    of them. They load before the branch, or ptxas would delay loads to save registers.
+    of them. Loaded before that branch, each would cross it in a register of its own.
     """
-    values, selected = to_values(stored, TILE, INPUTS)
+    inputs, places, run = source
+    values, selected = load_chunk(inputs, places, needed, run, TILE, INPUTS)
     origin, steps = indices
     if TILE.reduces_vector:
         origin = tl.broadcast_to(origin, (1, TILE.rows, TILE.lanes, 1, 1))

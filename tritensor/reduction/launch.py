@@ -119,10 +119,24 @@ def _reduce(
 
     is_partial = plan.splits > 1
     epilogue = None if is_partial else computation.epilogue
-    written = Outputs(tuple(Element.of(spec, device) for spec in specs), vectors, epilogue)
+    written = Outputs(
+        tuple(Element.of(spec, device) for spec in specs),
+        vectors,
+        epilogue,
+        int(is_partial or not problem.transposes),
+    )
     arguments["JOB"] = Job(computation.statistics, written, is_partial, device.overlaps_launches)
     grid = plan.tiles, plan.splits
-    return Launch(_KERNELS[plan.path], grid, (inputs, outputs), arguments, plan.block_size)
+    # A larger state needs so many registers that more would leave too few blocks on an SM.
+    is_light = len(computation.part_dtypes) == 1
+    return Launch(
+        _KERNELS[plan.path],
+        grid,
+        (inputs, outputs),
+        arguments,
+        plan.block_size,
+        spends_registers=is_light,
+    )
 
 
 def _slot_axes(plan: ReductionPlan) -> Axes:

@@ -57,7 +57,7 @@ def phase(offsets: tl.tuple, run: Run, TILE: tl.constexpr, INPUTS: tl.constexpr)
 
 
 @triton.jit
-def load_tiles(
+def load_chunk(
     inputs: tl.tuple,
     offsets: tl.tuple,
     needed: tl.tensor,
@@ -65,19 +65,11 @@ def load_tiles(
     TILE: tl.constexpr,
     INPUTS: tl.constexpr,
 ) -> tl.tuple:
-    """The elements of each input at `offsets`, as they are stored."""
-    stored = ()
-    for i in tl.static_range(len(inputs)):
-        stored += (_load(inputs[i], offsets[i], needed, run, TILE, INPUTS, i),)
-    return stored
-
-
-@triton.jit
-def to_values(stored: tl.tuple, TILE: tl.constexpr, INPUTS: tl.constexpr) -> tl.tuple:
-    """The chunk of mapped values, and which of them the `where=` mask selects."""
+    """The mapped values at `offsets`, and which of them the `where=` mask selects."""
     values = ()
-    for i in tl.static_range(len(stored)):
-        values += (_as_values(decode(stored[i], static(INPUTS.elements[i])), TILE),)
+    for i in tl.static_range(len(inputs)):
+        stored = _load(inputs[i], offsets[i], needed, run, TILE, INPUTS, i)
+        values += (_as_values(decode(stored, static(INPUTS.elements[i])), TILE),)
     selected = as_chunk(tl.full((), True, tl.int1), TILE)
     if INPUTS.has_mask:
         selected = values[-1] != 0

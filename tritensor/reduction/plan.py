@@ -147,7 +147,8 @@ def plan(problem: Reduction, config: triton.Config, device: Device) -> Reduction
     chunks = ceil_div(slots, tile.slots)
     passes = min(max(per_thread // (loads * access.vector), 1), floor_power_of_2(chunks))
     passes = passes if tile.vectors >= threads else 1
-    to_fill_device = blocks // max(tiles, 1) if lanes > tile.lanes and tile.rows == 1 else 1
+    is_short_of_blocks = lanes > tile.lanes and (tile.rows == 1 or tiles < device.sm_count)
+    to_fill_device = blocks // max(tiles, 1) if is_short_of_blocks else 1
     splits = _splits(problem, chunks, passes, to_fill_device)
     return ReductionPlan(problem, config, access, tile, passes, tiles, splits)
 
@@ -201,7 +202,7 @@ def _outer_tile(
     slots = ceil_power_of_2(slot_count(problem, access))
     width, vector_bytes = problem.run.size, access.vector * access.itemsize
     segment_lanes = min(_CACHE_LINE_BYTES // vector_bytes, WARP_SIZE)
-    column_lanes = max(column_lanes, segment_lanes)
+    column_lanes = segment_lanes if problem.transposes else max(column_lanes, segment_lanes)
     if access.group > 1:
         # Each line of the group gets a power of two of columns, and one spare for the phase.
         fewest_lanes, narrowest = 1, ceil_power_of_2(width + 1)
@@ -232,6 +233,8 @@ def _outer_tile(
         least = min(columns, narrowest if narrowest == widest else segment_lanes)
         choices = [columns >> i for i in range((columns // least).bit_length())]
         columns = next(c for c in choices if padded(c) <= _MAX_PADDING * min(map(padded, choices)))
+    if problem.transposes:
+        columns = narrowest
     rows = min(max(places // columns, 1), ceil_power_of_2(count(problem.kept[1:])))
     lanes = max(lanes, min(threads // (rows * columns), slots))
     depth = _depth(problem, access, loads, lanes)

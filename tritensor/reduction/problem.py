@@ -16,6 +16,7 @@ Path = Literal["full", "inner", "outer"]
 
 # Padding lanes number positions past the last, and the largest int32 means "no index".
 _INT32_INDICES = 2**31 - 2**24
+_FEW_VALUES = 64
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,12 @@ class Reduction:
         return self.kept[0] if self.path == "outer" else self.reduced[0]
 
     @property
+    def transposes(self) -> bool:
+        """Whether the outer path has many results, contiguous along its rows, not its columns."""
+        rows_are_fastest = [axis.strides[len(self.inputs)] for axis in self.kept[1:2]] == [1]
+        return self.path == "outer" and rows_are_fastest and count(self.reduced) <= _FEW_VALUES
+
+    @property
     def other_axes(self) -> Axes:
         if self.path == "outer":
             return self.kept[1:] + self.reduced
@@ -94,16 +101,26 @@ def arrange(
 
     fastest = min((a for a in (*reduced, *kept) if a.size > 1), key=slowness, default=None)
 
-    def in_order(axes: Sequence[Axis], broadcast: float) -> list[Axis]:
-        return sorted(
-            axes,
-            key=lambda a: (a is not fastest, a.strides[lead] or broadcast, a.strides[len(inputs)]),
-        )
+    def in_order(axes: Sequence[Axis], broadcast: float, second: Axis | None = None) -> list[Axis]:
+        def place(a: Axis) -> tuple[bool, bool, float, int]:
+            return (
+                a is not fastest,
+                a is not second,
+                a.strides[lead] or broadcast,
+                a.strides[len(inputs)],
+            )
 
-    # A kept axis along which the largest input repeats goes first, so that one block reuses it.
-    kept_axes = merge(in_order(kept, broadcast=0), len(inputs) + len(outputs))
-    reduced_axes = merge(in_order(reduced, broadcast=math.inf), len(inputs) + 1)
+        return sorted(axes, key=place)
+
     path: Path = "outer" if any(axis is fastest for axis in kept) else "inner"
+    # Where results are many, a tile spans their fastest axis too, or each store would be apart.
+    stored = [axis for axis in kept if axis.size > 1 and axis.strides[len(inputs)] == 1]
+    spans_result = path == "outer" and stored and count(reduced) <= _FEW_VALUES
+    # A kept axis along which the largest input repeats goes first, so that one block reuses it.
+    kept_axes = merge(
+        in_order(kept, 0, stored[0] if spans_result else None), len(inputs) + len(outputs)
+    )
+    reduced_axes = merge(in_order(reduced, broadcast=math.inf), len(inputs) + 1)
     if count(kept_axes) == 1:
         path = "full"
 

@@ -12,6 +12,8 @@ from tritensor import dtypes
 from tritensor.runtime.device import WARP_SIZE, Device
 from tritensor.runtime.program import Descriptor, Integer, Launch, Pointer
 
+_BLOCK_REGISTERS, _THREAD_REGISTERS = 65536, 255
+
 Path = tuple[int, ...]
 
 
@@ -49,6 +51,7 @@ class Specialisation(NamedTuple):
     constants: tuple[tuple[Path, Any], ...]
     block_size: int
     stages: int
+    spends_registers: bool
 
 
 def specialise(launch: Launch) -> Specialisation:
@@ -62,12 +65,17 @@ def specialise(launch: Launch) -> Specialisation:
 
     signature = map_leaves(visit, parameters(launch))
     return Specialisation(
-        launch.kernel, signature, tuple(constants), launch.block_size, launch.stages
+        launch.kernel,
+        signature,
+        tuple(constants),
+        launch.block_size,
+        launch.stages,
+        launch.spends_registers,
     )
 
 
 def compile_for(specialisation: Specialisation, device: Device) -> CompiledKernel:
-    kernel, signature, constants, block_size, stages = specialisation
+    kernel, signature, constants, block_size, stages, spends_registers = specialisation
     source = ASTSource(kernel, dict(zip(kernel.arg_names, signature, strict=True)), dict(constants))
     options = {
         "num_warps": block_size // WARP_SIZE,
@@ -75,6 +83,8 @@ def compile_for(specialisation: Specialisation, device: Device) -> CompiledKerne
         "launch_pdl": device.overlaps_launches,
         "enable_fp_fusion": True,
     }
+    if spends_registers:
+        options["maxnreg"] = min(_BLOCK_REGISTERS // block_size, _THREAD_REGISTERS)
     return triton.compile(source, GPUTarget("cuda", device.capability, WARP_SIZE), options)
 
 

@@ -55,6 +55,8 @@ class Launch:
     arguments: dict[str, Any]
     block_size: int
     stages: int = 1
+    spends_registers: bool = False
+    """Whether ptxas may use all registers. Left alone, it saves some by delaying loads."""
 
 
 @dataclass(frozen=True)

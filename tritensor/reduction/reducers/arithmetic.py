@@ -42,12 +42,18 @@ def binade(x: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+    if a.dtype == tl.float64:  # It has no such instruction, and Triton's stand-in is twice as long.
+        return tl.where((a > b) | (a != a), a, b)
+    else:
+        return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit
 def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+    if a.dtype == tl.float64:
+        return tl.where((a < b) | (a != a), a, b)
+    else:
+        return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit

@@ -178,7 +178,8 @@ def _inner_tile(problem: Reduction, access: Access, threads: int, loads: int, la
         lanes = max(
             lanes, min(_FEWEST_BLOCKS * threads // results, threads, ceil_power_of_2(slots))
         )
-        return Tile(loads, threads // lanes, lanes, 1, access.vector, True, access.windowed, 1)
+        rows = min(threads // lanes, results)
+        return Tile(loads, rows, lanes, 1, access.vector, True, access.windowed, 1)
 
     # Threads that each walk a row of under two sectors share cache lines well enough.
     segment_lanes = _SEGMENT_BYTES // (access.vector * access.itemsize)

@@ -76,6 +76,14 @@ def test_an_input_that_needs_a_gradient_is_refused(call):
         call(forward_ad.make_dual(x.detach(), x.detach()))
 
 
+def test_a_compiled_function_may_call_tritensor():
+    def function(x):
+        return tt.amax(x * 2, 1) + tt.einsum("ij,ij->i", x, x)
+
+    x = random(4, 6)
+    assert torch.equal(torch.compile(function, backend="eager")(x), function(x))
+
+
 def test_tensors_without_memory():
     freed = random(100)[10:]
     tt.sum(freed)

@@ -11,7 +11,7 @@ import triton
 
 import tritensor
 from tritensor import demo
-from tritensor.autotuning import buckets, store, sweep, table, trials
+from tritensor.autotuning import buckets, smoothing, store, sweep, table, trials
 from tritensor.runtime import device as devices
 
 
@@ -60,8 +60,11 @@ def _tune(arguments: argparse.Namespace) -> int:
     try:
         table.update(path, gpu.name, {})  # Find out before measuring that nothing can be kept.
         done = set() if arguments.again else set(store.cached().get(gpu.name, ()))
+        measured = {}
         for outcome in sweep.sweep(buckets.cases(), done, arguments.only, arguments.workers):
             table.update(path, gpu.name, {outcome.key: trials.winner(outcome.trials)})
+            measured[outcome.key] = outcome.trials
+        table.update(path, gpu.name, smoothing.winners(measured))
     except table.TableError as error:
         sys.exit(f"tritensor: {error}")
     print(f"The tuning for {gpu.name} is in {path}")

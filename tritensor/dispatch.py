@@ -37,6 +37,8 @@ def run(
     out: Tensor | Sequence[Tensor] | None = None,
 ) -> Sequence[Tensor]:
     """The results of a call. `inputs` are its operands, then its epilogue's inputs."""
+    if torch.compiler.is_compiling():  # Addresses cannot be traced, so the graph breaks here.
+        return torch.compiler.disable(run)(describe, inputs, arguments, out)
     signatures = tuple(map(signature, inputs))
     if out is not None or _interceptor.get() is not None:
         return _run_with_checks(describe, inputs, signatures, arguments, out)

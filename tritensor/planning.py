@@ -64,13 +64,18 @@ class Plan:
     config: triton.Config
     source: str
     """Where the configuration came from."""
-    details: dict[str, str]
+    layout: Any
+    """The planner's own result."""
     program: Program
     earlier: tuple["Plan", ...] = ()
     """The steps that come first, in an einsum of several operands."""
 
     def after(self, earlier: list["Plan"]) -> "Plan":
         return replace(self, earlier=tuple(earlier))
+
+    @property
+    def details(self) -> dict[str, str]:
+        return self.layout.details()
 
     @property
     def scratch_bytes(self) -> int:
@@ -97,4 +102,4 @@ def make_plan(problem: Problem, device: Device, config: triton.Config | None = N
         tuned = store.find(device.name, steps.key(problem, device))
         config, source = tuned or (steps.heuristic(problem, device), "heuristic")
     plan = steps.plan(problem, config, device)
-    return Plan(plan.path, problem, config, source, plan.details(), steps.program(plan, device))
+    return Plan(plan.path, problem, config, source, plan, steps.program(plan, device))

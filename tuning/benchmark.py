@@ -32,12 +32,16 @@ def main() -> int:
         *workloads.contractions(),
         *workloads.random_contractions(arguments.random_contractions, arguments.seed),
     ]
-    cases = [case for case in cases if re.search(arguments.only, f"{case.family}/{case.name}")]
+    cases = [case for case in cases if _matches(arguments.only, case)]
     if not cases:
         sys.exit(f"No case matches {arguments.only!r}.")
     gpu = require_gpu()
     libraries = list(dict.fromkeys(["tritensor", "torch", *arguments.peers]))
-    rows = _measure(cases, libraries, min(arguments.workers, len(cases)))
+    entries = [
+        (case, libraries[:2] if _matches(arguments.torch_only, case) else libraries)
+        for case in cases
+    ]
+    rows = _measure(entries, min(arguments.workers, len(cases)))
 
     packages = {"triton", *(name.partition(".")[0] for name in libraries)} - {"tritensor", "cupy"}
     versions = {name: importlib.metadata.version(name) for name in sorted(packages)}
@@ -56,6 +60,10 @@ def main() -> int:
     return 1 if wrong else 0
 
 
+def _matches(pattern: str, case: Case) -> bool:
+    return bool(re.search(pattern, f"{case.family}/{case.name}"))
+
+
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -66,6 +74,12 @@ def _parse_arguments() -> argparse.Namespace:
         choices=peers.LIBRARIES,
         default=peers.installed(),
         help="torch always runs",
+    )
+    add(
+        "--torch-only",
+        default="^(random|tccg_out)",
+        metavar="REGEX",
+        help="cases with no other peer",
     )
     add("--random-reductions", type=int, default=0, metavar="COUNT")
     add("--random-contractions", type=int, default=0, metavar="COUNT")
@@ -80,16 +94,16 @@ def _parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _measure(cases: Sequence[Case], libraries: Sequence[str], workers: int) -> list[measuring.Row]:
+def _measure(entries: Sequence[measuring.Entry], workers: int) -> list[measuring.Row]:
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(workers, context) as pool:
         barrier, gpu = manager.Barrier(workers), manager.Lock()
         shares = [
-            pool.submit(measuring.measure_share, cases[i::workers], libraries, barrier, gpu)
+            pool.submit(measuring.measure_share, entries[i::workers], barrier, gpu)
             for i in range(workers)
         ]
         rows = {row["name"]: row for share in shares for row in share.result()}
-    return [rows[case.name] for case in cases]
+    return [rows[case.name] for case, _ in entries]
 
 
 if __name__ == "__main__":

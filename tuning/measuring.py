@@ -12,22 +12,23 @@ from torch import Tensor
 from tritensor.autotuning import cases, timing
 from tritensor.autotuning.cases import Case
 
+Entry = tuple[Case, Sequence[str]]
+"""A case, and the libraries to run it in."""
+
 Row = dict[str, Any]
 """One case's figures, as they stand in the JSON file."""
 
 _ROUNDS, _GRAPH_MICROSECONDS = 7, 1000
 
 
-def measure_share(
-    share: Sequence[Case], libraries: Sequence[str], barrier: Any, gpu: Any
-) -> list[Row]:
+def measure_share(share: Sequence[Entry], barrier: Any, gpu: Any) -> list[Row]:
     """Every process passes `barrier` once it has compiled; `gpu` is the lock for timing."""
     try:
-        entrants = [_warm_up(case, libraries) for case in share]
+        entrants = [_warm_up(case, libraries) for case, libraries in share]
     finally:
         barrier.wait()
     with gpu:
-        rows = [_measure(case, own) for case, own in zip(share, entrants, strict=True)]
+        rows = [_measure(case, own) for (case, _), own in zip(share, entrants, strict=True)]
         torch.cuda.empty_cache()
     return rows
 
@@ -39,6 +40,7 @@ def _warm_up(case: Case, libraries: Sequence[str]) -> dict[str, peers.Entrant]:
         try:
             if entrant := peers.LIBRARIES[name](case):
                 _results(entrant, inputs)
+                entrant.release()
                 entrants[name] = entrant
         except Exception as error:
             if name == "tritensor":
@@ -77,6 +79,7 @@ def _measure(case: Case, entrants: dict[str, peers.Entrant]) -> Row:
         if own.adopt is not None:
             adopted = [list(map(own.adopt, inputs)) for inputs in input_sets]
             figures[name]["microseconds"] = round(peers.loop_time(own, adopted), 2)
+            own.release()
     dtype = str(case.dtype).removeprefix("torch.")
     return {
         "name": case.name,

@@ -20,6 +20,8 @@ class Entrant(NamedTuple):
     adopt: Callable[[Tensor], Any] | None = None
     """Makes one of the library's own arrays. Such a library is timed in a loop, not a graph."""
     wait: Callable[[Any], Any] | None = None
+    release: Callable[[], None] = lambda: None
+    """Hands cached memory back, for the other processes."""
 
 
 def _compiled(case: Case) -> Entrant:
@@ -68,7 +70,12 @@ def _cupy(case: Case) -> Entrant | None:
     function = _array_function(case, cupy, logsumexp, optimize=True)
     if function is None or case.dtype == torch.bfloat16:
         return None
-    return Entrant(function, cupy.from_dlpack, lambda _: cupy.cuda.Device().synchronize())
+    return Entrant(
+        function,
+        cupy.from_dlpack,
+        lambda _: cupy.cuda.Device().synchronize(),
+        cupy.get_default_memory_pool().free_all_blocks,
+    )
 
 
 LIBRARIES: dict[str, Callable[[Case], Entrant | None]] = {

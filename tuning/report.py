@@ -66,7 +66,12 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
     ("random reductions", ("random_reduction",), _MEAN_TIME, 1.2),
     ("mean + var + amin + amax", ("statistics",), _WORST_TIME, 1.3),
     ("sum of squared differences", ("map",), _WORST_TIME, 1.15),
-    ("all reductions", (f"{_REDUCTIONS}|random_reduction|statistics|map",), _MOST_SCRATCH, 16),
+    (
+        "all reductions",
+        (f"{_REDUCTIONS}|random_reduction|statistics|map|custom",),
+        _MOST_SCRATCH,
+        16,
+    ),
     *(
         (f"{family} {dtype}", (family, "", dtype), _MEAN_SPEED_UP, target)
         for family, targets in {
@@ -88,6 +93,7 @@ _GROUPS: dict[str, tuple[str, ...]] = {
     "random reductions": ("random_reduction",),
     "four statistics": ("statistics",),
     "squared error": ("map",),
+    "user's reducer": ("custom",),
     **{
         f"{family} {dtype}": (family, "", dtype)
         for family in ("tccg", "tccg_out")

@@ -7,8 +7,8 @@ from typing import Any
 
 import charts
 
-from tritensor.autotuning import buckets, store, sweep, table, trials
-from tritensor.autotuning.keys import Key, config_fields
+from tritensor.autotuning import buckets, smoothing, store, sweep, table, trials
+from tritensor.autotuning.keys import Key, config_fields, make_config
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -25,15 +25,18 @@ def main() -> None:
     log = arguments.results / "trials.jsonl"
     done = set() if arguments.again else set(_finished(log, gpu.name))
     for outcome in sweep.sweep(buckets.cases(), done, arguments.only, arguments.workers):
-        table.update(arguments.table, gpu.name, {outcome.key: trials.winner(outcome.trials)})
         with log.open("a") as file:
             # The newline comes first, so that a line cut off by an interruption stays apart.
             file.write("\n" + json.dumps(_record(gpu.name, outcome)))
         for reason in {trial.rejection for trial in outcome.trials if trial.rejection}:
             print(f"rejected for {outcome.case.name}: {reason}")
-    charts.heat_maps(
-        _finished(log, gpu.name).values(), gpu.name, arguments.results / "heat_maps.png"
-    )
+    records = _finished(log, gpu.name)
+    measured = {
+        key: [trials.Trial(make_config(**fields), time) for fields, time in record["trials"]]
+        for key, record in records.items()
+    }
+    table.update(arguments.table, gpu.name, smoothing.winners(measured))
+    charts.heat_maps(records.values(), gpu.name, arguments.results / "heat_maps.png")
     print(f"Wrote {arguments.table} and {arguments.results}")
 
 

@@ -30,6 +30,19 @@ def squared_difference(x: tl.tensor, y: tl.tensor) -> tl.tensor:
     return (x - y) * (x - y)
 
 
+@triton.jit
+def _square(value: tl.tensor, index: tl.tensor) -> tl.tensor:
+    return value * value
+
+
+@triton.jit
+def _add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a + b
+
+
+_SUM_OF_SQUARES = tritensor.Reducer(identity=0, lift=_square, combine=_add)
+
+
 @dataclass(frozen=True)
 class SquaredErrorCase(ReductionCase):
     """The sum of squared differences of two inputs, by a map applied on load."""
@@ -44,11 +57,28 @@ class SquaredErrorCase(ReductionCase):
         return super().call_torch((inputs[0] - inputs[1]).square())
 
     def expect(self, *inputs: Tensor) -> list[Expectation]:
-        difference = inputs[0].double() - inputs[1].double()
-        # Terms of one sign do not cancel, so errors are relative to their sum, as for a norm.
-        (norm,) = replace(ReductionCase(**vars(self)), op="norm").expect(difference)
-        square = norm.reference.square()
-        return [Expectation(square, square, 2 * norm.reference * norm.tolerance)]
+        return _expect_squares(self, inputs[0].double() - inputs[1].double())
+
+
+@dataclass(frozen=True)
+class CustomReducerCase(ReductionCase):
+    """The sum of squares, by a reducer as a user would write it."""
+
+    def call(self, *inputs: Tensor) -> Results:
+        return tritensor.reduce(inputs, [_SUM_OF_SQUARES], self.dim)
+
+    def call_torch(self, *inputs: Tensor) -> Results:
+        return super().call_torch(inputs[0].square())
+
+    def expect(self, *inputs: Tensor) -> list[Expectation]:
+        return _expect_squares(self, inputs[0])
+
+
+def _expect_squares(case: ReductionCase, terms: Tensor) -> list[Expectation]:
+    """Terms of one sign do not cancel, so errors are relative to their sum, as for a norm."""
+    (norm,) = replace(ReductionCase(**vars(case)), op="norm").expect(terms)
+    square = norm.reference.square()
+    return [Expectation(square, square, 2 * norm.reference * norm.tolerance)]
 
 
 def reductions() -> list[Case]:
@@ -67,7 +97,7 @@ def reductions() -> list[Case]:
 
 
 def fused() -> list[Case]:
-    """Several statistics from one read, and a map over two inputs, on each path."""
+    """Several statistics from one read, a map over two inputs and a user's reducer, by path."""
     cases: list[Case] = []
     for path, dim in (("full", None), ("inner", (1,)), ("outer", (0,))):
         for name in ("float32", "bfloat16"):
@@ -77,6 +107,7 @@ def fused() -> list[Case]:
             cases += [
                 ReductionCase(f"statistics-{name}-{path}", "statistics", op, shape, dim, dtype),
                 SquaredErrorCase(f"squared_error-{name}-{path}", "map", "sum", shape, dim, dtype),
+                CustomReducerCase(f"custom-{name}-{path}", "custom", "sum", shape, dim, dtype),
             ]
     return cases
 
@@ -130,7 +161,8 @@ def random_contractions(count: int, seed: int) -> list[Case]:
         name = rng.choice(["bfloat16", "float16", "float32", "float32", "float64"])
         totals = [rng.choice([1, _log_uniform(rng, 2, 256)])]
         totals += [_log_uniform(rng, 8, limit) for limit in (2**17, 2**13, 2**13)]
-        letters, sizes, groups = iter(string.ascii_lowercase), {}, []
+        letters, groups = iter(string.ascii_lowercase), []
+        sizes: dict[str, int] = {}
         for total in totals:
             rank = 0 if total == 1 else rng.randint(1, min(3, max(int(math.log(total, 8)), 1)))
             own = {next(letters): size for size in _random_shape(rng, rank, total)}

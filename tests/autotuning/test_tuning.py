@@ -9,8 +9,8 @@ import triton.language as tl  # noqa: F401 - The interpreter looks for it beside
 from support import DEVICE, H100, ROOT, assert_close, random, run_python, wide
 
 import tritensor as tt
-from tritensor.autotuning import buckets, cases, store, table, timing, trials
-from tritensor.autotuning.keys import make_config
+from tritensor.autotuning import buckets, cases, smoothing, store, table, timing, trials
+from tritensor.autotuning.keys import Key, make_config
 from tritensor.explaining import problems_of
 from tritensor.planning import planner
 from tritensor.runtime.device import describe
@@ -50,6 +50,15 @@ def test_the_heuristic_wins_ties():
     assert trials.winner([trials.Trial(first, 105), trials.Trial(second, 100)]) is second
     with pytest.raises(RuntimeError, match="wrong result"):
         trials.winner([trials.Trial(first, None, "wrong result")])
+
+
+def test_a_narrow_win_gives_way_to_what_does_well_nearby():
+    brittle, steady = (make_config(BLOCK_SIZE=n) for n in (128, 256))
+    here, near, unrelated = Key("a", (10,)), Key("a", (11,)), Key("b", (10,))
+    narrow_win = [trials.Trial(brittle, 100), trials.Trial(steady, 102)]
+    measured = {here: narrow_win, near: [trials.Trial(brittle, 150), trials.Trial(steady, 100)]}
+    expected = {here: steady, near: steady, unrelated: brittle}
+    assert smoothing.winners(measured | {unrelated: narrow_win}) == expected
 
 
 def test_the_shipped_table_has_exactly_the_sweeps_buckets():
@@ -114,6 +123,6 @@ def test_the_sweep_resumes_and_draws_its_heat_maps(tmp_path):
 
 @pytest.mark.gpu
 def test_the_tune_command_fills_the_cache():
-    result = run_python("-m", "tritensor", "tune", "--only", "full/8B/scalar", "--workers", 2)
+    result = run_python("-m", "tritensor", "tune", "--only", "full/8B/narrow", "--workers", 2)
     assert result.returncode == 0, result.stderr
     assert table.read(store.cache_path())[torch.cuda.get_device_name()]

@@ -1,5 +1,6 @@
 """Size buckets, and the configurations that are filed under them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +31,13 @@ class Key(NamedTuple):
 def bucket(size: int) -> int:
     """The base-2 logarithm, rounded up."""
     return max(size - 1, 0).bit_length()
+
+
+def distance(a: Key, b: Key) -> float:
+    """How many doublings of a size lie between two buckets."""
+    if a.family != b.family or len(a.sizes) != len(b.sizes):
+        return math.inf
+    return sum(abs(x - y) for x, y in zip(a.sizes, b.sizes, strict=True))
 
 
 def make_config(num_stages: int = 1, **parameters: int) -> triton.Config:

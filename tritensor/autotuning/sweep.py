@@ -6,7 +6,7 @@ import multiprocessing
 import re
 import sys
 from collections.abc import Iterator, Sequence, Set
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from typing import NamedTuple
 
 import torch
@@ -58,7 +58,9 @@ def sweep(
     context.set_forkserver_preload([__name__])
     pool = ProcessPoolExecutor(workers, context)
     try:
-        plans, compiling, seen = {}, {}, set()
+        plans = {}
+        compiling: dict[Key, list[Future[None]]] = {}
+        seen: set[compiler.Specialisation] = set()
         for key, case in todo.items():
             plans[key], compiling[key] = trials.candidate_plans(_problem(case), gpu), []
             for plan in plans[key]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import filelock
 import triton
 
-from tritensor.autotuning.keys import Key, config_fields, is_valid, make_config
+from tritensor.autotuning.keys import Key, config_fields, distance, is_valid, make_config
 
 FORMAT = 1
 
@@ -56,15 +56,10 @@ def update(path: Path, gpu: str, entries: Entries) -> None:
 
 def nearest(entries: Entries, key: Key) -> tuple[float, triton.Config | None]:
     """The configuration of the closest bucket in the key's family, and how far away that is."""
-    distances = {
-        other: sum(abs(a - b) for a, b in zip(other.sizes, key.sizes, strict=True))
-        for other in entries
-        if other.family == key.family and len(other.sizes) == len(key.sizes)
-    }
-    if not distances:
+    if not entries:
         return math.inf, None
-    closest = min(distances, key=lambda other: (distances[other], other))
-    return distances[closest], entries[closest]
+    gap, closest = min((distance(key, other), other) for other in entries)
+    return gap, entries[closest]
 
 
 def _parse_entry(text: str, fields: dict[str, int]) -> tuple[Key, triton.Config]:

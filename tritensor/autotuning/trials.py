@@ -85,7 +85,7 @@ def _as_function(plan: Plan, example: Tensor) -> Callable[..., Sequence[Tensor]]
         results = [allocate_like(spec, device) for spec in specs]
         for result in results if poison else ():
             # The allocator hands back the last candidate's right answer, which must not count.
-            result.untyped_storage().fill_(0xFF)
+            result.new_empty(0, dtype=torch.uint8).set_(result.untyped_storage()).fill_(0xFF)
         return launch(inputs, results)
 
     return function

@@ -86,6 +86,9 @@ def _contract(
     epilogue: triton.JITFunction | None = None,
     epilogue_inputs: Sequence[Tensor] = (),
 ) -> Tensor:
+    if torch.compiler.is_compiling():  # Keeps the planning out of the trace.
+        options = dtype, out, epilogue, epilogue_inputs
+        return torch.compiler.disable(_contract)(pairing, axes, tensors, contiguous, *options)
     try:
         forms = tuple([(tensor.shape, tensor.dtype) for tensor in tensors])
     except AttributeError:

@@ -98,9 +98,9 @@ def describe(
         (summation,), accumulator, product, False, request.epilogue
     )
 
-    estimates = ""
+    estimates, depth = "", math.prod(n for k, n in sizes.items() if k not in equation.output)
     arithmetic = choose_arithmetic(
-        inputs, computation, request.allows_tf32, math.prod(sizes.values())
+        inputs, computation, request.allows_tf32, math.prod(shape), depth
     )
     if arithmetic is not None:
         roles = {k: _role(k, equation.output, *strides) for k in sizes}

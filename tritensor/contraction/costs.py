@@ -22,7 +22,7 @@ _CACHE_BYTES = 8e6
 _STREAMED_PRODUCTS = 1.5e6
 _SPLIT_VALUES = (4e6, 1.25e6)  # Terms of a stay in registers; those of b go to shared memory.
 _TILES = 500
-_PRODUCTS = {"half": 330e6, "int8": 600e6, "tf32": 160e6, "float64": 26e6, "ieee": 8e6}
+_PRODUCTS = {"half": 330e6, "int8": 600e6, "tf32": 160e6, "float64": 26e6, "ieee": 14e6}
 _PRODUCTS |= dict.fromkeys((BFLOAT16_SPLIT.name, FLOAT16_SPLIT.name), 290e6)
 
 _LAUNCH = 3.0
@@ -52,8 +52,8 @@ def is_thin(problem: Contraction) -> bool:
 
 
 def summary(problem: Contraction) -> str:
-    times = {**estimates(problem), "reduction": _as_reduction(problem)}
-    return ", ".join(f"{name} {time:.0f} us" for name, time in times.items())
+    times = [*estimates(problem).items(), ("reduction", _as_reduction(problem))]
+    return ", ".join(f"{name} {time:.0f} us" for name, time in times)
 
 
 def estimates(problem: Contraction) -> dict[Strategy, float]:
@@ -100,7 +100,7 @@ def _time(problem: Contraction, strategy: Strategy) -> float:
     tiles = [ceil_div(n, size) for n, size in zip(sides, tile, strict=True)]
     padded_depth = ceil_div(depth, 16) * 16
     tile_count = batch * tiles[A] * tiles[B]
-    multiplying = tile_count * tile[A] * tile[B] * padded_depth * arithmetic.products
+    multiplying: float = tile_count * tile[A] * tile[B] * padded_depth * arithmetic.products
     multiplying /= _PRODUCTS[arithmetic.name]
 
     before, moved, loading = 0.0, float(problem.results[0].footprint), 0.0

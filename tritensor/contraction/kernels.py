@@ -92,12 +92,9 @@ def _compute(
     panels = accumulate(a, b, a_view, b_view, corner, steps, BFLOAT16_SCALE, SHAPE, PRODUCT)
     enabled = True
     if len(flags) > 0:
-        row_sums = [
-            tl.sum(totals[0] + totals[1] if len(totals) == 2 else totals[0], 1) for totals in panels
-        ]
-        probe = tl.sum(row_sums[0] + row_sums[-1], 0)
-        is_finite = tl.abs(probe) < float("inf")
-        tl.store(flags[0] + split * _tiles(schedule) + tile, (~is_finite).to(tl.uint8))
+        # The probe vouches for the float16 split.
+        is_finite = PRODUCT.arithmetic.name == "float16x3" or _all_finite(panels)
+        tl.store(flags[0] + split * _tiles(schedule) + tile, tl.where(is_finite, 0, 1))
         if PRODUCT.target.outputs.epilogue is not None:
             enabled = is_finite  # The epilogue may read the result, so only one store may count.
     batch, row, column = corner
@@ -110,12 +107,20 @@ def _compute(
 
 
 @triton.jit
+def _all_finite(panels: tl.tuple) -> tl.tensor:
+    """Judged by the sum, whose own overflow does no more harm than a needless repair."""
+    rows = [
+        tl.sum(totals[0] + totals[1] if len(totals) == 2 else totals[0], 1) for totals in panels
+    ]
+    return tl.abs(tl.sum(rows[0] + rows[-1], 0)) < float("inf")
+
+
+@triton.jit
 def repair_kernel(
     a: tl.tuple,
     b: tl.tuple,
     outputs: tl.tuple,
     flags: tl.tuple,
-    figures: tl.tuple,
     a_view: View,
     b_view: View,
     output_view: View,
@@ -130,9 +135,6 @@ def repair_kernel(
 ) -> None:
     """Recomputes in plain float32, patch by patch, the tiles whose split sum was not finite."""
     await_previous_kernel(PRODUCT.overlaps, True)
-    if len(figures) > 0:  # noqa: SIM102 - One test is made at compile time and one at run time.
-        if verdict(figures)[0]:
-            return
     SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS, DEPTH)
     across = tl.cdiv(tile_shape[1], COLUMNS)
     patches = tl.cdiv(tile_shape[0], SHAPE[0]) * across

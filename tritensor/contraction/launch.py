@@ -70,12 +70,11 @@ def program(plan: ContractionPlan, device: Device) -> Program:
         elements = plan.splits * math.prod(problem.sizes[:3])
         written = tuple(scratch.reserve(elements, d) for d in problem.computation.part_dtypes)
     flags: tuple[Pointer, ...] = ()
-    for arithmetic in plan.pipelines:
-        if arithmetic.name == BFLOAT16_SPLIT.name:
-            flags = (scratch.reserve(plan.splits * plan.tiles, torch.uint8),)
-        launches.append(_multiply(plan, arithmetic, read, written, flags, figures, device))
+    if problem.arithmetic.name == BFLOAT16_SPLIT.name:
+        flags = (scratch.reserve(plan.splits * plan.tiles, torch.uint8),)
+    launches += [_multiply(plan, a, read, written, flags, figures, device) for a in plan.pipelines]
     if flags:
-        launches.append(_repair(plan, sources, written, flags, figures, device))
+        launches.append(_repair(plan, sources, written, flags, device))
     if plan.splits > 1:
         # Partial sums lie in the result's orientation, so that the merge reads and writes lines.
         lines = (
@@ -125,7 +124,7 @@ def _multiply(
         descriptor = _descriptor(plan.problem.output(0), outputs[0], (tile.rows, tile.columns), 1)
         target = _Bound(descriptor, target.view, replace(target.static, uses_tma=True))
     block_size = plan.block_size
-    arguments = _arguments(plan, bound[A], bound[B], target, arithmetic, device) | {
+    arguments: dict[str, Any] = _arguments(plan, bound[A], bound[B], target, arithmetic, device) | {
         "BLOCK_SIZE": block_size,
         "ELEMENTS_PER_THREAD": tile.rows * tile.columns // block_size,
         "COLUMNS": tile.columns,
@@ -147,7 +146,6 @@ def _repair(
     sources: tuple[Pointer, ...],
     outputs: tuple[Pointer, ...],
     flags: tuple[Pointer, ...],
-    figures: tuple[Pointer, ...],
     device: Device,
 ) -> Launch:
     # Scalar accesses and no interleaving: it seldom runs, so it should seldom be compiled.
@@ -166,7 +164,7 @@ def _repair(
         "DEPTH": _REPAIR_DEPTH,
     }
     blocks = min(plan.splits * plan.tiles, _REPAIR_BLOCKS_PER_SM * device.sm_count)
-    buffers = a.buffer, b.buffer, target.buffer, flags, figures
+    buffers = a.buffer, b.buffer, target.buffer, flags
     return Launch(kernels.repair_kernel, (blocks, 1), buffers, arguments, _REPAIR_BLOCK_SIZE, 2)
 
 

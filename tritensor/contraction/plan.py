@@ -17,7 +17,7 @@ from tritensor.runtime.device import Device
 
 _TMA_PRODUCTS = 2**29  # Smaller problems end before the host has made the descriptors.
 _SHARED_MEMORY_RESERVE = 2048  # Barriers and the like.
-_MAX_DEPTH_PADDING = 1.4
+_MAX_DEPTH_PADDING, _MAX_SPLIT_DEPTH_PADDING = 1.4, 1.25
 _LONE_BLOCK_STAGES = 8  # With one block an SM, nothing but its pipeline hides latency.
 _WARP_GROUP = 128
 
@@ -146,7 +146,8 @@ def _least_depth(arithmetic: Arithmetic) -> int:
 def _tile_depth(problem: Contraction, most: int) -> int:
     total, least = problem.sizes[3], _least_depth(problem.arithmetic)
     depth = max(most, least)
-    while ceil_div(total, depth) * depth > _MAX_DEPTH_PADDING * ceil_div(total, least) * least:
+    padding = _MAX_SPLIT_DEPTH_PADDING if problem.arithmetic.terms > 1 else _MAX_DEPTH_PADDING
+    while ceil_div(total, depth) * depth > padding * ceil_div(total, least) * least:
         depth //= 2
     return depth
 

@@ -37,7 +37,7 @@ def _split(value: tl.tensor, scale: tl.tensor, ARITHMETIC: tl.constexpr) -> tl.t
     TERM: tl.constexpr = ARITHMETIC.term_element
     if ARITHMETIC.terms > 1:
         value = value.to(tl.float32) * scale
-    terms = (narrow(value, TERM),)
+    terms: tl.tuple = (narrow(value, TERM),)
     for _ in tl.static_range(1, static(ARITHMETIC.terms)):
         value -= widen(terms[-1], TERM)
         terms += (narrow(value, TERM),)

@@ -81,19 +81,19 @@ def accumulate(
     ROWS: tl.constexpr = SHAPE[0]
     DEPTH: tl.constexpr = SHAPE[2]
     batch, row, column = corner
-    panels = (_zeros((ROWS, SHAPE[1]), ARITHMETIC),)
+    panels: tl.tuple = (_zeros((ROWS, SHAPE[1]), ARITHMETIC),)
     if PRODUCT.extra_columns:
         panels += (_zeros((ROWS, static(PRODUCT.extra_columns)), ARITHMETIC),)
     tl.assume(steps[0] < steps[1])
     for step in range(steps[0], steps[1]):
         left = _load(a, a_view, (batch, row, step * DEPTH), scale, (ROWS, DEPTH), A, ARITHMETIC)
-        rights = ()
+        rights: tl.tuple = ()
         for i in tl.static_range(len(panels)):
             place = batch, step * DEPTH, column + i * SHAPE[1]
             rights += (
                 _load(b, b_view, place, scale, (DEPTH, panels[i][0].shape[1]), B, ARITHMETIC),
             )
-        updated = ()
+        updated: tl.tuple = ()
         for i in tl.static_range(len(panels)):
             updated += (multiply_add(panels[i], left, rights[i], ARITHMETIC),)
         panels = updated
@@ -119,7 +119,7 @@ def _load(
     """The planes of a tile of a, as [rows, depth], or of b, as [depth, columns]."""
     ELEMENT: tl.constexpr = OPERAND.element
     batch, first, second = corner
-    planes = ()
+    planes: tl.tuple = ()
     for plane in tl.static_range(static(ARITHMETIC.planes if OPERAND.is_packed else 1)):
         matrix = batch + plane * view.batch.total
         if not OPERAND.uses_tma:

@@ -1,8 +1,12 @@
 """Cuts a contraction's result into tiles, and its depth into splits."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import torch
+
+from tritensor import dtypes
 from tritensor.contraction.arithmetic import BFLOAT16_SPLIT, INT8
 from tritensor.contraction.problem import Contraction
 from tritensor.layout import ceil_div, ceil_power_of_2
@@ -12,12 +16,13 @@ MAX_PARTIAL_BYTES = 64 * 2**20
 
 _SIDES = (256, 128, 64, 32, 16)  # TMA copies no more than 256.
 _MIN_ROWS = 64
-_MAX_INT32_DEPTH = 2**16  # More int8 products than this could overflow the accumulator.
+_INT32_SAFE = 2**30
 _MAX_TRUNCATED_DEPTH = 2**16  # A tensor core's truncating adds lose half precision beyond this.
 
 # Loading one row or column of a tile takes as long as this many of its products.
 _EDGE_COSTS = {"half": 64, BFLOAT16_SPLIT.name: 40, "float64": 12}
 _TOLERANCE = 1.06
+_MERGE_COST = 1.25
 _EXTRA_PANEL_COST = 1.1  # It rules out TMA for b and the result.
 
 
@@ -49,7 +54,12 @@ def choose_tile(problem: Contraction, area: int, blocks: int, sm_count: int) -> 
         splits = split_count(problem, tile, blocks, sm_count)
         rounds = ceil_div(tile.total(problem) * splits, sm_count) / splits
         step = tile.rows * tile.width + edge_cost * (tile.rows + tile.width)
-        return rounds * step * (_EXTRA_PANEL_COST if tile.extra_columns else 1)
+        return (
+            rounds
+            * step
+            * _EXTRA_PANEL_COST ** bool(tile.extra_columns)
+            * _MERGE_COST ** (splits > 1)
+        )
 
     times = {tile: time(tile) for tile in _tiles(problem, area)}
     good = [tile for tile in times if times[tile] <= _TOLERANCE * min(times.values())]
@@ -81,7 +91,8 @@ def _tiles(problem: Contraction, area: int) -> Iterator[Tile]:
                 width = columns + extra
                 covers = n <= width or problem.arithmetic.name != "half"
                 fits = rows * width <= 1.25 * area and covers and n <= most_panelled
-                if fits and extra >= least["columns"]:
+                saves = ceil_div(n, width) * width < ceil_div(n, columns) * columns
+                if fits and saves and extra >= least["columns"]:
                     yield Tile(rows, columns, extra)
 
 
@@ -98,5 +109,13 @@ def split_count(problem: Contraction, tile: Tile, blocks: int, sm_count: int) ->
             wanted = 1  # With a deep pipeline, half of the SMs already keep memory busy.
         wanted = max(wanted, ceil_div(depth, _MAX_TRUNCATED_DEPTH))
     affordable = MAX_PARTIAL_BYTES // (batch * m * n * partial_bytes)
-    needed = ceil_div(depth, _MAX_INT32_DEPTH) if arithmetic == INT8 else 1
-    return max(min(wanted, affordable, MAX_SPLITS), needed)
+    return max(min(wanted, affordable, MAX_SPLITS), _splits_against_overflow(problem))
+
+
+def _splits_against_overflow(problem: Contraction) -> int:
+    result = problem.results[0].dtype
+    wraps = dtypes.is_integral(result) and result.itemsize <= 4 and result != torch.bool
+    if problem.arithmetic != INT8 or (wraps and problem.computation.epilogue is None):
+        return 1
+    largest_product = math.prod(1 if spec.dtype == torch.bool else 128 for spec in problem.inputs)
+    return ceil_div(problem.sizes[3] * largest_product, _INT32_SAFE)

@@ -4,7 +4,7 @@ A value is a tensor of at least 32 bits an element, or a (real, imaginary) pair 
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import torch
 import triton
@@ -15,7 +15,7 @@ from tritensor.jit.static import Static
 from tritensor.layout import TensorSpec
 from tritensor.runtime import device
 
-Value = tl.tensor
+Value: TypeAlias = tl.tensor
 
 INTERPRETED = tl.constexpr(device.INTERPRETED)
 

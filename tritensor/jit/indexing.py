@@ -56,7 +56,7 @@ def _divisor(size: int, total_type: str) -> tuple[Integer, ...]:
 @triton.jit
 def coordinates(index: tl.tensor, group: Group) -> tl.tuple:
     """The position along each axis of `group`, fastest first."""
-    digits = ()
+    digits: tl.tuple = ()
     for axis in tl.static_range(len(group.divisors)):
         quotient = _divide(index, group.divisors[axis])
         digits += (index - quotient * group.divisors[axis][0],)
@@ -91,7 +91,7 @@ def _offset(digits: tl.tuple, strides: tl.tuple) -> tl.tensor:
 @triton.jit
 def add_offsets(a: tl.tuple, b: tl.tuple) -> tl.tuple:
     """Tensor by tensor, for as many tensors as `a` has."""
-    total = ()
+    total: tl.tuple = ()
     for tensor in tl.static_range(len(a)):
         total += (a[tensor] + b[tensor],)
     return total

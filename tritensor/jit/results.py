@@ -31,7 +31,7 @@ def store_results(
 ) -> None:
     AXIS: tl.constexpr = OUTPUTS.axis
     if OUTPUTS.epilogue is not None:
-        tiles = ()
+        tiles: tl.tuple = ()
         for i in tl.static_range(1, len(outputs)):
             stored = load(
                 outputs[i], offsets[i], mask, static(OUTPUTS.elements[i]), OUTPUTS.vectors[i], AXIS

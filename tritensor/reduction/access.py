@@ -20,6 +20,8 @@ class Access(NamedTuple):
     vector: int
     itemsize: int
     """Of the widest input that is loaded in vectors."""
+    is_widest: bool = False
+    """Whether the layout allows all the width that the path could use."""
     windowed: bool = False
     skew: int = 0
     """Elements by which the inputs start after a vector's boundary."""
@@ -43,12 +45,13 @@ def choose_access(problem: Reduction) -> Access:
         parts = ceil_power_of_2(len(problem.computation.part_dtypes))
         widest = min(widest, max(_STATE_REGISTERS // parts, 4))
     widths = (vector_width(problem.inputs[i], i, run, problem.other_axes) for i in dense)
-    aligned = Access(math.gcd(widest, *widths), itemsize)
+    width = math.gcd(widest, *widths)
+    aligned = Access(width, itemsize, width == widest)
     skew = _common_skew(problem, dense, widest)
-    if aligned.vector == widest or itemsize >= _GOOD_BYTES or skew is None:
+    if aligned.is_widest or itemsize >= _GOOD_BYTES or skew is None:
         return aligned
 
-    windowed = Access(widest, itemsize, True, skew)
+    windowed = Access(widest, itemsize, is_widest=True, windowed=True, skew=skew)
     is_good = aligned.vector * itemsize >= _GOOD_BYTES
     if problem.path != "outer":
         shortest = _LONG_RUN_BYTES if is_good else 2 * VECTOR_BYTES

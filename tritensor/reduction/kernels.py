@@ -163,7 +163,7 @@ def merge_kernel(
         present = (split < splits) & (result < kept.total)
         offset = split * kept.total + result
         loaded = [tl.load(in_vectors(base, offset, 1), present) for base in partials]
-        merged = ()
+        merged: tl.tuple = ()
         for i in tl.static_range(len(JOB.statistics)):
             parts = loaded[JOB.first_parts[i] : JOB.first_parts[i] + len(states[i])]
             parts = only_valid(parts, present, static(JOB.statistics[i]))

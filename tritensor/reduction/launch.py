@@ -127,8 +127,8 @@ def _reduce(
     )
     arguments["JOB"] = Job(computation.statistics, written, is_partial, device.overlaps_launches)
     grid = plan.tiles, plan.splits
-    # A larger state needs so many registers that more would leave too few blocks on an SM.
-    is_light = len(computation.part_dtypes) == 1
+    # Larger states, or short rows, need so many registers that more would leave too few blocks.
+    is_light = len(computation.part_dtypes) == 1 and (plan.path == "outer" or plan.tile.lanes >= 16)
     return Launch(
         _KERNELS[plan.path],
         grid,

@@ -66,7 +66,7 @@ def load_chunk(
     INPUTS: tl.constexpr,
 ) -> tl.tuple:
     """The mapped values at `offsets`, and which of them the `where=` mask selects."""
-    values = ()
+    values: tl.tuple = ()
     for i in tl.static_range(len(inputs)):
         stored = _load(inputs[i], offsets[i], needed, run, TILE, INPUTS, i)
         values += (_as_values(decode(stored, static(INPUTS.elements[i])), TILE),)

@@ -11,7 +11,7 @@ from tritensor.reduction.kernels import merge_kernel
 from tritensor.reduction.problem import Computation
 from tritensor.reduction.states import Job
 from tritensor.runtime.device import Device
-from tritensor.runtime.program import Integer, Launch, Pointer
+from tritensor.runtime.program import Launch, Pointer
 
 _ELEMENTS_PER_THREAD = 8
 
@@ -49,7 +49,7 @@ def merge_launch(
     written = Outputs(elements, (1,) * len(specs), computation.epilogue)
     arguments = {
         "kept": group_argument(merge(kept, len(specs)), [spec.extent for spec in specs]),
-        "splits": Integer(partials.splits),
+        "splits": sized_integer(partials.splits, partials.splits * count(kept)),
         "count": sized_integer(partials.values_per_result),
         "BLOCK_SIZE": block.size,
         "ELEMENTS_PER_THREAD": _ELEMENTS_PER_THREAD,

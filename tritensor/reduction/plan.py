@@ -18,7 +18,7 @@ MAX_SPLITS = 65535  # The limit of a grid's second axis.
 # What one thread holds at once. ELEMENTS_PER_THREAD beyond that takes several passes.
 _MAX_LOADS, _MAX_BYTES = 32, 256
 _MAX_STEPS = 256  # Rounding errors grow with the length of a thread's running sum.
-_MIN_STEPS_TO_SPLIT = 5  # Fewer steps finish sooner than a second launch.
+_MIN_STEPS_TO_SPLIT, _BRIEF_BYTES = 5, 2**17  # Less is done sooner than a second launch.
 _SEGMENT_BYTES = 64  # Neighbouring threads should read at least this much in one piece.
 _CACHE_LINE_BYTES = 128
 _WHOLE_LINE_BYTES = 512  # Blocks that shared a line this short would each fetch its edges.
@@ -149,7 +149,10 @@ def plan(problem: Reduction, config: triton.Config, device: Device) -> Reduction
     passes = passes if tile.vectors >= threads else 1
     is_short_of_blocks = lanes > tile.lanes and (tile.rows == 1 or tiles < device.sm_count)
     to_fill_device = blocks // max(tiles, 1) if is_short_of_blocks else 1
-    splits = _splits(problem, chunks, passes, to_fill_device)
+    is_brief = (
+        chunks < _MIN_STEPS_TO_SPLIT and chunks * tile.values_per_pass * input_bytes <= _BRIEF_BYTES
+    )
+    splits = 1 if is_brief else _splits(problem, chunks, passes, to_fill_device)
     return ReductionPlan(problem, config, access, tile, passes, tiles, splits)
 
 
@@ -167,19 +170,21 @@ def _depth(problem: Reduction, access: Access, loads: int, lanes: int) -> int:
 def _inner_tile(problem: Reduction, access: Access, threads: int, loads: int, lanes: int) -> Tile:
     slots, results = slot_count(problem, access), ceil_power_of_2(count(problem.kept))
     run_bytes = problem.run.size * access.itemsize
+    # A few steps along a row make the padded last one, and combining the lanes, cost little.
+    is_light = len(problem.computation.part_dtypes) == 1
+    if slots >= _LONG_ROW_SLOTS or not is_light:
+        lanes = min(lanes, floor_power_of_2(slots // (loads * (2 if is_light else 3))))
     if run_bytes < _SEGMENT_BYTES and _row_is_next(problem):
         lanes = min(lanes, ceil_power_of_2(vectors_per_run(problem, access)))
     elif slots >= _LONG_ROW_SLOTS:
-        # A warp or more reads each row, in a few steps so that the padded last one costs little.
-        # The depth stays as it is, since a long row's length may change at every call.
-        steps = 2 if len(problem.computation.part_dtypes) == 1 else 3
-        lanes = min(lanes, floor_power_of_2(slots // (loads * steps)))
+        # Fewer choices than below, since a long row's length may change at every call.
         lanes = min(max(lanes, WARP_SIZE // 2 if slots < WARP_SIZE * loads else WARP_SIZE), threads)
         lanes = max(
             lanes, min(_FEWEST_BLOCKS * threads // results, threads, ceil_power_of_2(slots))
         )
         rows = min(threads // lanes, results)
-        return Tile(loads, rows, lanes, 1, access.vector, True, access.windowed, 1)
+        depth = min(loads, ceil_power_of_2(slots) // min(lanes, WARP_SIZE))
+        return Tile(depth, rows, lanes, 1, access.vector, True, access.windowed, 1)
 
     # Threads that each walk a row of under two sectors share cache lines well enough.
     segment_lanes = _SEGMENT_BYTES // (access.vector * access.itemsize)
@@ -243,12 +248,10 @@ def _outer_tile(
 
 
 def _splits(problem: Reduction, chunks: int, passes: int, to_fill_device: int) -> int:
-    if chunks < _MIN_STEPS_TO_SPLIT:
-        return 1
     parts = problem.computation.part_dtypes
     split_bytes = max(count(problem.kept), 1) * sum(dtype.itemsize for dtype in parts)
     affordable = (MAX_SCRATCH_BYTES - len(parts) * SCRATCH_ALIGNMENT) // split_bytes
-    steps = ceil_div(chunks, passes)
+    steps = max(ceil_div(chunks, passes), 1)
     wanted = max(to_fill_device, ceil_div(chunks, _MAX_STEPS))
     splits = max(min(wanted, steps, affordable, MAX_SPLITS), 1)
     return ceil_div(steps, ceil_div(steps, splits))  # No more than the longest split needs.

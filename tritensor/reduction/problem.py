@@ -16,7 +16,7 @@ Path = Literal["full", "inner", "outer"]
 
 # Padding lanes number positions past the last, and the largest int32 means "no index".
 _INT32_INDICES = 2**31 - 2**24
-_FEW_VALUES = 64
+_FEW_VALUES = 32
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import torch
 import triton
@@ -12,7 +12,7 @@ from tritensor import dtypes
 from tritensor.jit.elements import Element, Value
 from tritensor.jit.static import Static
 
-State = tl.tensor
+State: TypeAlias = tl.tensor
 """A tensor, or a tuple of them."""
 
 StateDtype = torch.dtype | Literal["index"] | None

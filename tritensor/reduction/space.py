@@ -15,7 +15,7 @@ _LARGE_BYTES = 2**26
 
 def key(problem: Reduction, device: Device) -> Key:
     access = choose_access(problem)
-    loads = "window" if access.windowed else "vector" if access.vector > 1 else "scalar"
+    loads = "window" if access.windowed else "vector" if access.is_widest else "narrow"
     family = f"{problem.path}/{access.itemsize}B/{loads}/{_weight(problem)}"
     sizes = (bucket(count(problem.reduced) * count(problem.kept)), bucket(count(problem.reduced)))
     return Key(family, sizes if problem.path != "outer" else (*sizes, bucket(problem.run.size)))
@@ -32,15 +32,14 @@ def heuristic(problem: Reduction, device: Device) -> triton.Config:
     values = count(problem.reduced) * count(problem.kept)
     if problem.path == "outer":
         # A block ends by combining a whole line of states, so few long-lived blocks do best.
-        loads = 16 if _weight(problem) == "heavy" or access.vector == 1 else 8
+        loads = 16 if access.vector == 1 else 8
         column_lanes = 32 if values * access.itemsize > _LARGE_BYTES else 8
         return _config(problem, 128, min(loads * access.vector, 64), 4, column_lanes)
-    per_thread = min(8 * access.vector, 32) if access.vector > 1 else 16
-    if access.itemsize == 1 and access.vector == 16:
-        per_thread = 64
+    loads = 8 if problem.path == "full" and access.itemsize >= 4 else 4
+    per_thread = max(loads * access.vector, 16)
     # Whole rows in a step or two where they fit; else one wave of blocks that share them out.
     blocks_per_sm = 64 if count(problem.reduced) <= 4 * 256 * per_thread else 4
-    if blocks_per_sm == 4 and _weight(problem) == "heavy":
+    if problem.path == "full" and _weight(problem) != "light":
         blocks_per_sm = 2
     return _config(problem, 256, per_thread, blocks_per_sm, 0)
 

@@ -39,7 +39,7 @@ class Job(Static):
 
 @triton.jit
 def identity_states(SHAPE: tl.constexpr, JOB: tl.constexpr) -> tl.tuple:
-    states = ()
+    states: tl.tuple = ()
     for i in tl.static_range(len(JOB.statistics)):
         states += (identity(SHAPE, static(JOB.statistics[i])),)
     return states
@@ -53,7 +53,7 @@ def absorb(
 
     A value's logical index is the sum of the pair `indices`: its thread's origin and its own step.
     """
-    updated = ()
+    updated: tl.tuple = ()
     for i in tl.static_range(len(JOB.statistics)):
         chunk = _fold(values, indices, valid, static(JOB.statistics[i]))
         updated += (combine(states[i], chunk, static(JOB.statistics[i])),)
@@ -62,7 +62,7 @@ def absorb(
 
 @triton.jit
 def reduce_states(states: tl.tuple, AXIS: tl.constexpr, JOB: tl.constexpr) -> tl.tuple:
-    reduced = ()
+    reduced: tl.tuple = ()
     for i in tl.static_range(len(JOB.statistics)):
         reduced += (reduce_parts(states[i], AXIS, combine, JOB.statistics[i]),)
     return reduced
@@ -76,7 +76,7 @@ def halve_states(states: tl.tuple, HALVINGS: tl.constexpr, JOB: tl.constexpr) ->
     3.6's own reduction across warps has 32-way bank conflicts, and takes microseconds a block.
     """
     for _ in tl.static_range(HALVINGS):
-        halved = ()
+        halved: tl.tuple = ()
         for i in tl.static_range(len(JOB.statistics)):
             halves = [_halves(part) for part in states[i]]
             first, second = [pair[0] for pair in halves], [pair[1] for pair in halves]
@@ -101,7 +101,7 @@ def write(
     JOB: tl.constexpr,
 ) -> None:
     """Store the results of states that cover `count` values each, or else the states."""
-    values = ()
+    values: tl.tuple = ()
     for i in tl.static_range(len(JOB.statistics)):
         if JOB.is_partial:
             values += states[i]
@@ -112,7 +112,7 @@ def write(
 
 @triton.jit
 def identity(SHAPE: tl.constexpr, STATISTIC: tl.constexpr) -> tl.tuple:
-    parts = ()
+    parts: tl.tuple = ()
     for i in tl.static_range(len(STATISTIC.identities)):
         parts += (tl.full(SHAPE, STATISTIC.identities[i], STATISTIC.part_types[i]),)
     return parts
@@ -131,7 +131,7 @@ def combine(a: tl.tuple, b: tl.tuple, STATISTIC: tl.constexpr) -> tl.tuple:
 @triton.jit
 def only_valid(parts: tl.tuple, valid: tl.tensor, STATISTIC: tl.constexpr) -> tl.tuple:
     nothing = identity((), STATISTIC)
-    kept = ()
+    kept: tl.tuple = ()
     for i in tl.static_range(len(parts)):
         kept += (tl.where(valid, parts[i], nothing[i]),)
     return kept
@@ -201,7 +201,7 @@ def _as_parts(state: State, count: tl.tensor, STATISTIC: tl.constexpr) -> tl.tup
     )
     if STATISTIC.counts:
         state += (count,)
-    parts = ()
+    parts: tl.tuple = ()
     for i in tl.static_range(len(state)):
         tl.static_assert(
             STATISTIC.part_types[i].is_floating() or not state[i].dtype.is_floating(),

@@ -20,7 +20,7 @@ class Request(NamedTuple):
     dtype: torch.dtype
     """Of the values, after any `dtype=`."""
     dtype_is_explicit: bool = False
-    count: int = 0
+    length: int = 0
     """How many values each result covers, at most."""
     masked: bool = False
     mapped: bool = False
@@ -63,7 +63,7 @@ def _sum(name: str, request: Request) -> Statistic:
 
 def _small_sum(bound: int, request: Request, result: torch.dtype) -> Statistic:
     """A sum of integers below `bound`, in int32 for as long as that cannot overflow."""
-    reducer = sums.SUM if bound * request.count < 2**31 else sums.NARROW_SUM
+    reducer = sums.SUM if bound * request.length < 2**31 else sums.NARROW_SUM
     return Statistic(reducer, torch.int32, (result,))
 
 

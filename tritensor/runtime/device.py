@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import triton
 
@@ -44,6 +45,11 @@ def describe(device: torch.device) -> Device:
                 f"got a tensor on {device}, but TRITON_INTERPRET=1 runs tritensor on the CPU: "
                 "move the tensor to the CPU, or unset the variable"
             )
+        if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+            raise RuntimeError(
+                f"Triton 3.6's interpreter does not work with NumPy {np.__version__}: "
+                "install 'numpy<2.4', or a later Triton"
+            )
         return INTERPRETER
     if device.type != "cuda" or torch.version.hip:
         raise RuntimeError(
@@ -60,6 +66,6 @@ def describe(device: torch.device) -> Device:
         gpu.name,
         capability,
         gpu.multi_processor_count,
-        gpu.shared_memory_per_block_optin,
+        gpu.shared_memory_per_block_optin,  # type: ignore[attr-defined]
         has_tma=capability >= 90,
     )

@@ -37,7 +37,7 @@ def prepare(program: Program, device: torch.device) -> Runner:
         with torch.cuda.device(index):
             steps = [_compiled(launch, device) for launch in program.launches]
         # What Inductor's generated code calls; the public forms take three times as long.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
+        empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
         current_device, current_stream = (
             torch._C._cuda_getDevice,
             torch._C._cuda_getCurrentRawStream,

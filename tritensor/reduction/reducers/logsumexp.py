@@ -39,7 +39,7 @@ def _fold(values: tl.tensor, indices: tl.tensor, valid: tl.tensor) -> State:
 def _combine(a: State, b: State) -> State:
     peak = tl.maximum(a[0], b[0])
     weight_a, weight_b = _weight(a[0], peak), _weight(b[0], peak)
-    state = (peak,)
+    state: tl.tuple = (peak,)
     for part in tl.static_range(1, len(a)):
         state += (a[part] * weight_a + b[part] * weight_b,)
     return state

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import torch
 
 VECTOR_BYTES = 16  # The widest load or store of one thread.
+SECTOR_BYTES, CACHE_LINE_BYTES = 32, 128
 MAX_AXES = 64
 _LONG_AXIS = 512
 
@@ -68,6 +69,11 @@ class Axis(NamedTuple):
 
 Axes = tuple[Axis, ...]
 """A group of axes, fastest first, that a kernel walks with one flat index."""
+
+
+def largest(specs: Sequence[TensorSpec]) -> int:
+    """The position of the tensor with the most bytes to read."""
+    return max(range(len(specs)), key=lambda i: specs[i].footprint)
 
 
 def count(axes: Iterable[Axis]) -> int:

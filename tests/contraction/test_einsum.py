@@ -84,6 +84,12 @@ def test_a_scaling_operand_is_fused_into_an_epilogue():
         assert len(tt.explain(tt.einsum, equation, *operands_of(equation)).earlier) == steps - 1
 
 
+def test_a_scaling_operand_may_be_the_only_complex_one():
+    a, b, factor = random(18, 20), random(20, 33), random(18, 33, dtype=torch.complex64)
+    result = tt.einsum("ij,jk,ik->ik", a, b, factor, dtype=torch.complex64)
+    assert_einsum(result, "ij,jk,ik->ik", a.cfloat(), b.cfloat(), factor)
+
+
 def test_contract_in_eigens_form():
     a, b = random(6, 10, 3, 31), random(3, 31, 7, 4, 1)
     result = tt.contract(a, b, [(2, 0), (3, 1)])
@@ -126,6 +132,7 @@ def test_matmul(shapes):
 
 def test_no_depth_gives_zeros():
     assert_equal(tt.matmul(random(3, 0), random(0, 2)), [[0, 0]] * 3)
+    assert tt.matmul(random(0, 0), random(5, 0, 0)).shape == (5, 0, 0)
 
 
 def test_expanded_and_overlapping_operands():

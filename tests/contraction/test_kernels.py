@@ -21,6 +21,7 @@ from support import (
 
 import tritensor as tt
 from tritensor.autotuning import trials
+from tritensor.autotuning.keys import make_config
 from tritensor.contraction.costs import Strategy
 from tritensor.runtime.device import describe
 
@@ -118,6 +119,28 @@ def test_every_tile_size(dtype, force_strategy, monkeypatch):
     for plan in by_size.values():
         force_config(monkeypatch, plan.config)
         assert_einsum(tt.matmul(a, b), MATMUL, a, b)
+
+
+def test_nothing_is_written_beside_a_sliced_out(force_strategy):
+    force_strategy(PACKED)
+    a, b = random(200, 160, dtype=torch.float16), random(160, 131, dtype=torch.float16)
+    buffer = a.new_zeros(200, 256)
+    assert_einsum(tt.matmul(a, b, out=buffer[:, :131]), MATMUL, a, b)
+    assert not buffer[:, 131:].any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.complex128], ids=str)
+def test_columns_just_over_a_power_of_two_get_a_second_panel(dtype, force_strategy, monkeypatch):
+    force_strategy(DIRECT)
+    size = {"BLOCK_SIZE": 256, "ELEMENTS_PER_THREAD": 16 if dtype.is_complex else 64}
+    force_config(monkeypatch, make_config(3, **size, BLOCK_DEPTH=32, BLOCKS_PER_SM=1, PERSISTENT=0))
+    a, b = (
+        random(132 * 128 if DEVICE.type == "cuda" else 512, 40, dtype=dtype),
+        random(40, 72, dtype=dtype),
+    )
+    a[5, 5] = 1e36 if dtype == torch.float32 else 1
+    assert "+ 16" in str(tt.explain(tt.matmul, a, b))
+    assert_einsum(tt.matmul(a, b), MATMUL, a, b)
 
 
 @triton.jit

@@ -12,8 +12,9 @@ from tritensor import dtypes
 from tritensor.contraction import costs
 from tritensor.contraction.arithmetic import choose_arithmetic
 from tritensor.contraction.equation import Equation, Labels
-from tritensor.contraction.problem import Contraction, Role, arrange
-from tritensor.layout import MAX_AXES, Axis, TensorSpec
+from tritensor.contraction.grouping import arrange
+from tritensor.contraction.problem import Contraction, Role
+from tritensor.layout import MAX_AXES, Axis, TensorSpec, largest
 from tritensor.reduction import problem as reductions
 from tritensor.reduction.reducer import Statistic, require_jit
 from tritensor.reduction.reducers import sums
@@ -56,72 +57,81 @@ def result_dtype(
 def describe(
     tensors: tuple[TensorSpec, ...], out: tuple[TensorSpec, ...] | None, request: Request
 ) -> Contraction | reductions.Reduction:
-    equation = request.equation
-    inputs, extras = tensors[: len(equation.inputs)], tensors[len(equation.inputs) :]
-    _check_epilogue(request.epilogue, len(extras))
-    if len(equation.output) > MAX_AXES:
-        raise RuntimeError(f"the result has {len(equation.output)} axes; the limit is {MAX_AXES}")
+    step = _Step(tensors, out, request)
+    contraction = step.as_contraction()
+    if contraction is None:
+        return step.as_reduction()
+    if costs.is_thin(contraction):
+        return dataclasses.replace(step.as_reduction(), estimates=costs.summary(contraction))
+    return contraction
 
-    strides = [_strides(spec, labels) for spec, labels in zip(inputs, equation.inputs, strict=True)]
-    sizes = dict.fromkeys(equation.output, 1)
-    for spec, labels in zip(inputs, equation.inputs, strict=True):
-        sizes |= {k: size for k, size in zip(labels, spec.shape, strict=True) if size != 1}
-    shape = [sizes[k] for k in equation.output]
-    if request.factor_labels is None:
-        extra_strides = [spec.broadcast_strides(shape, "an epilogue input") for spec in extras]
-    else:
-        factor = _strides(extras[0], request.factor_labels)
-        extra_strides = [tuple(factor.get(k, 0) for k in equation.output)]
 
-    def axes_with(result: TensorSpec) -> dict[int, Axis]:
-        outputs = [
-            dict(zip(equation.output, s, strict=True)) for s in (result.strides, *extra_strides)
-        ]
-        return {
-            k: Axis(size, tuple(own.get(k, 0) for own in (*strides, *outputs)))
-            for k, size in sizes.items()
-        }
+class _Step:
+    """The sizes and strides of a step's tensors, by label."""
 
-    def result_in(order: Sequence[int]) -> TensorSpec:
-        """A new result with its labels in `order`, fastest first, if the layout is ours to pick."""
-        if out is not None:
-            return out[0]
-        positions = None if request.contiguous else map(equation.output.index, order)
-        return TensorSpec.dense(shape, request.dtype, positions)
+    def __init__(
+        self, tensors: tuple[TensorSpec, ...], out: tuple[TensorSpec, ...] | None, request: Request
+    ) -> None:
+        terms, self.output = request.equation
+        self.request, self.out = request, out
+        self.inputs, self.extras = tensors[: len(terms)], tensors[len(terms) :]
+        _check_epilogue(request.epilogue, len(self.extras))
+        if len(self.output) > MAX_AXES:
+            raise RuntimeError(f"the result has {len(self.output)} axes; the limit is {MAX_AXES}")
 
-    accumulator = _accumulator(inputs, request.dtype)
-    summation = Statistic(
-        sums.COMPLEX_SUM if accumulator.is_complex else sums.SUM, accumulator, (request.dtype,)
+        self.strides = list(map(_strides, self.inputs, terms))
+        self.sizes = dict.fromkeys(self.output, 1)
+        for spec, labels in zip(self.inputs, terms, strict=True):
+            self.sizes |= {k: size for k, size in zip(labels, spec.shape, strict=True) if size != 1}
+        self.shape = [self.sizes[k] for k in self.output]
+        self.computation = _sum_of_products(self.inputs, request)
+
+    def as_contraction(self) -> Contraction | None:
+        depth = math.prod(size for k, size in self.sizes.items() if k not in self.output)
+        arithmetic = choose_arithmetic(
+            self.inputs, self.computation, self.request.allows_tf32, math.prod(self.shape), depth
+        )
+        if arithmetic is None:
+            return None
+        roles = {k: _role(k, self.output, *self.strides) for k in self.sizes}
+        outputs, axes = self._lay_out(_tile_order(self.output, roles, self.sizes, self.strides))
+        groups = [(roles[k], axis) for k, axis in axes.items()]
+        return arrange(self.inputs, outputs, groups, arithmetic, self.computation)
+
+    def as_reduction(self) -> reductions.Reduction:
+        outputs, axes = self._lay_out(
+            _streaming_order(self.output, self.strides[largest(self.inputs)])
+        )
+        kept = [axes.pop(k) for k in self.output]
+        reduced = [Axis(size, strides[: len(self.inputs)]) for size, strides in axes.values()]
+        return reductions.arrange(self.inputs, outputs, kept, reduced, self.computation)
+
+    def _lay_out(self, order: Sequence[int]) -> tuple[tuple[TensorSpec, ...], dict[int, Axis]]:
+        """The outputs and all axes, with the result's in `order` if its layout is ours to pick."""
+        positions = None if self.request.contiguous else map(self.output.index, order)
+        (result,) = self.out or [TensorSpec.dense(self.shape, self.request.dtype, positions)]
+        tensors = [*self.strides, _strides(result, self.output), *map(self._extra, self.extras)]
+        axes = {k: Axis(n, tuple(t.get(k, 0) for t in tensors)) for k, n in self.sizes.items()}
+        return (result, *self.extras), axes
+
+    def _extra(self, spec: TensorSpec) -> dict[int, int]:
+        if self.request.factor_labels is not None:
+            return _strides(spec, self.request.factor_labels)
+        strides = spec.broadcast_strides(self.shape, "an epilogue input")
+        return dict(zip(self.output, strides, strict=True))
+
+
+def _sum_of_products(inputs: Sequence[TensorSpec], request: Request) -> reductions.Computation:
+    accumulator = dtypes.accumulator(dtypes.promote(*(spec.dtype for spec in inputs)))
+    if not dtypes.is_integral(accumulator) and request.dtype.to_real() == torch.float64:
+        accumulator = dtypes.promote(accumulator, torch.float64)
+    reducer = sums.COMPLEX_SUM if accumulator.is_complex else sums.SUM
+    return reductions.Computation(
+        (Statistic(reducer, accumulator, (request.dtype,)),),
+        cast=accumulator,
+        map=multiply if len(inputs) == 2 else None,
+        epilogue=request.epilogue,
     )
-    product = multiply if len(inputs) == 2 else None
-    computation = reductions.Computation(
-        (summation,), accumulator, product, False, request.epilogue
-    )
-
-    estimates, depth = "", math.prod(n for k, n in sizes.items() if k not in equation.output)
-    arithmetic = choose_arithmetic(
-        inputs, computation, request.allows_tf32, math.prod(shape), depth
-    )
-    if arithmetic is not None:
-        roles = {k: _role(k, equation.output, *strides) for k in sizes}
-        result = result_in(_tile_order(equation.output, roles, sizes, strides))
-        groups = [(roles[k], axis) for k, axis in axes_with(result).items()]
-        contraction = arrange(inputs, (result, *extras), groups, arithmetic, computation)
-        if not costs.is_thin(contraction):
-            return contraction
-        estimates = costs.summary(contraction)
-
-    lead = max(zip(inputs, strides, strict=True), key=lambda pair: pair[0].footprint)[1]
-    result = result_in(_streaming_order(equation.output, lead))
-    axes = axes_with(result)
-    kept = [axes[k] for k in equation.output]
-    reduced = [
-        Axis(axis.size, axis.strides[: len(inputs)])
-        for k, axis in axes.items()
-        if k not in equation.output
-    ]
-    reduction = reductions.arrange(inputs, (result, *extras), kept, reduced, computation)
-    return dataclasses.replace(reduction, estimates=estimates)
 
 
 def _check_epilogue(epilogue: triton.JITFunction | None, extras: int) -> None:
@@ -144,13 +154,6 @@ def _strides(spec: TensorSpec, labels: Labels) -> dict[int, int]:
         if size != 1:
             strides[label] = strides.get(label, 0) + stride
     return strides
-
-
-def _accumulator(inputs: Sequence[TensorSpec], result: torch.dtype) -> torch.dtype:
-    accumulator = dtypes.accumulator(dtypes.promote(*(spec.dtype for spec in inputs)))
-    if not dtypes.is_integral(accumulator) and result.to_real() == torch.float64:
-        return dtypes.promote(accumulator, torch.float64)
-    return accumulator
 
 
 def _role(label: int, output: Labels, a: dict[int, int], b: dict[int, int]) -> Role:

@@ -1,7 +1,7 @@
 """The cost model: whether to use tensor cores, and which operands to pack first.
 
-Its rates were measured on an H100. Only their ratios matter, and those differ little between the
-data-centre GPUs that have tensor cores for every dtype.
+Its rates were measured on an H100, and serve every GPU, so that a result's layout does not depend
+on the device.
 """
 
 import itertools
@@ -12,7 +12,7 @@ import torch
 
 from tritensor.contraction.arithmetic import BFLOAT16_SPLIT, FLOAT16_SPLIT, FLOAT64, Arithmetic
 from tritensor.contraction.problem import A, B, Contraction, Matrix
-from tritensor.layout import VECTOR_BYTES, ceil_div, ceil_power_of_2
+from tritensor.layout import SECTOR_BYTES, VECTOR_BYTES, ceil_div, ceil_power_of_2
 
 MAX_PACKED_BYTES = 2**30
 
@@ -127,11 +127,11 @@ def _narrowness(operand: Matrix) -> float:
 
 
 def _slowdown(operand: Matrix, arithmetic: Arithmetic) -> float:
-    """How much longer tiles take to load in place than packed."""
+    """How much longer tiles take to load in place than packed, as fitted to measurements."""
     slowdown = _narrowness(operand) ** 0.75 * max(64 / operand.run_bytes, 1) ** 0.85
     if operand.vector * operand.spec.dtype.itemsize < 4:
         slowdown *= 1.5  # Such copies cannot be asynchronous, so nothing hides their latency.
-    if operand.run_bytes < 512 and operand.run_bytes % 32:
+    if operand.run_bytes < 512 and operand.run_bytes % SECTOR_BYTES:
         slowdown = max(slowdown, 2)  # A tile's lines break off in the middle of a sector.
     transposes = arithmetic.needs_depth_major and operand.is_transposed
     return max(slowdown, 4 * transposes)

@@ -2,23 +2,21 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from tritensor.contraction import kernels, packing
+from tritensor.contraction import binding, packing
 from tritensor.contraction.arithmetic import BFLOAT16_SPLIT, IEEE, Arithmetic
+from tritensor.contraction.binding import Bound
+from tritensor.contraction.kernels.multiply import Schedule, contraction_kernel, repair_kernel
+from tritensor.contraction.kernels.tiles import Product
 from tritensor.contraction.plan import ContractionPlan
-from tritensor.contraction.problem import RESULT, A, B, Contraction, Matrix
-from tritensor.contraction.tiles import Operand, Product, Target, View
-from tritensor.jit.elements import Element
-from tritensor.jit.indexing import group_argument, sized_integer
-from tritensor.jit.results import Outputs
-from tritensor.layout import Axes, Axis, TensorSpec, coarse_vector_width, count, select
+from tritensor.contraction.problem import RESULT, A, B, Contraction
+from tritensor.jit.indexing import sized_integer
 from tritensor.reduction.merging import Partials, merge_launch
 from tritensor.runtime.device import Device
 from tritensor.runtime.program import (
-    Descriptor,
     Integer,
     Launch,
     Pointer,
@@ -31,216 +29,156 @@ _REPAIR_BLOCK_SIZE, _REPAIR_BLOCKS_PER_SM = 128, 4
 _REPAIR_ROWS, _REPAIR_COLUMNS, _REPAIR_DEPTH = 64, 16, 16  # Divides every tile.
 
 
-class _Bound(NamedTuple):
-    """An operand or the outputs, as the three kinds of argument that a kernel needs for it."""
-
-    buffer: tuple[Pointer, ...] | Descriptor
-    view: View
-    static: Any
-
-
 def program(plan: ContractionPlan, device: Device) -> Program:
-    problem, scratch = plan.problem, Scratch()
-    sources, outputs = slot_pointers(
-        problem.inputs[:: -1 if problem.is_swapped else 1], problem.outputs
+    builder = _Builder(plan, device)
+    figures = tuple(builder.probe(side) for side in (A, B) if plan.strategy.probes)
+    operands = [builder.pack(side, figures) for side in (A, B)]
+    for arithmetic in plan.pipelines:
+        builder.multiply(arithmetic, operands, figures)
+    if builder.flags:
+        builder.repair()
+    if plan.splits > 1:
+        builder.merge()
+    return Program(
+        tuple(builder.launches), len(operands), plan.problem.results, builder.scratch.size
     )
-    sources = sources[:: -1 if problem.is_swapped else 1]
-    launches: list[Launch] = []
 
-    figures: tuple[Pointer, ...] = ()
-    for side in (A, B) if plan.strategy.probes else ():
-        own, probing = packing.probe_launches(problem.operand(side), sources[side], scratch, device)
-        figures += (own,)
-        launches += probing
 
-    read = list(sources)
-    for side in (A, B):
-        if plan.strategy.packs[side]:
-            spec = plan.operands[side].spec
-            read[side] = scratch.reserve(spec.extent, spec.dtype)
-            planes = tuple(
-                replace(read[side], dtype=a.term_dtype) for a in reversed(plan.pipelines)
+class _Builder:
+    def __init__(self, plan: ContractionPlan, device: Device) -> None:
+        self.plan, self.problem, self.device = plan, plan.problem, device
+        self.launches: list[Launch] = []
+        self.scratch = Scratch()
+
+        order = -1 if self.problem.is_swapped else 1
+        sources, self.outputs = slot_pointers(self.problem.inputs[::order], self.problem.outputs)
+        self.sources = sources[::order]
+        partial_count = plan.splits * math.prod(self.problem.sizes[:3])
+        parts = self.problem.computation.part_dtypes if plan.splits > 1 else ()
+        self.partials = tuple(self.scratch.reserve(partial_count, dtype) for dtype in parts)
+        self.flags: tuple[Pointer, ...] = ()
+        if self.problem.arithmetic.name == BFLOAT16_SPLIT.name:
+            self.flags = (self.scratch.reserve(plan.splits * plan.tiles, torch.uint8),)
+
+    def probe(self, side: int) -> Pointer:
+        operand, source = self.problem.operand(side), self.sources[side]
+        figures, launches = packing.probe_launches(operand, source, self.scratch, self.device)
+        self.launches += launches
+        return figures
+
+    def pack(self, side: int, figures: tuple[Pointer, ...]) -> Pointer:
+        """Where the operand is to be read, which is in place unless the strategy packs it."""
+        if not self.plan.strategy.packs[side]:
+            return self.sources[side]
+        spec = self.plan.operands[side].spec
+        copy = self.scratch.reserve(spec.extent, spec.dtype)
+        planes = tuple(replace(copy, dtype=own.term_dtype) for own in reversed(self.plan.pipelines))
+        self.launches.append(
+            packing.pack_launch(
+                self.problem, side, self.sources[side], planes, figures, self.device
             )
-            launches.append(
-                packing.pack_launch(problem, side, sources[side], planes, figures, device)
-            )
-
-    written = outputs
-    if plan.splits > 1:
-        elements = plan.splits * math.prod(problem.sizes[:3])
-        written = tuple(scratch.reserve(elements, d) for d in problem.computation.part_dtypes)
-    flags: tuple[Pointer, ...] = ()
-    if problem.arithmetic.name == BFLOAT16_SPLIT.name:
-        flags = (scratch.reserve(plan.splits * plan.tiles, torch.uint8),)
-    launches += [_multiply(plan, a, read, written, flags, figures, device) for a in plan.pipelines]
-    if flags:
-        launches.append(_repair(plan, sources, written, flags, device))
-    if plan.splits > 1:
-        # Partial sums lie in the result's orientation, so that the merge reads and writes lines.
-        lines = (
-            problem.rows + problem.columns
-            if problem.output(0).is_transposed
-            else problem.columns + problem.rows
         )
-        kept = select(lines + problem.batch, _output_positions(problem))
-        launches.append(
+        return copy
+
+    def multiply(
+        self, arithmetic: Arithmetic, operands: list[Pointer], figures: tuple[Pointer, ...]
+    ) -> None:
+        plan, (rows, columns, extra_columns) = self.plan, self.plan.tile
+        depth, stages = plan.pipelines[arithmetic]
+        a = self._operand(A, operands[A], arithmetic, (rows, depth))
+        b = self._operand(B, operands[B], arithmetic, (columns, depth))
+        target = self._target(self.problem)
+        if plan.uses_tma[RESULT]:
+            target = binding.through_tma(target, self.problem.result, (rows, columns))
+        is_one_step = self.problem.sizes[3] <= depth
+        arguments = self._arguments(a, b, target, arithmetic, is_one_step, extra_columns) | {
+            "BLOCK_SIZE": plan.block_size,
+            "ELEMENTS_PER_THREAD": rows * columns // plan.block_size,
+            "COLUMNS": columns,
+            "DEPTH": depth,
+            "PERSISTENT_STAGES": stages if plan.persistent_blocks else 0,
+        }
+        grid = plan.persistent_blocks or plan.tiles, plan.splits
+        buffers = a.buffer, b.buffer, target.buffer, self.flags, figures
+        self.launches.append(
+            Launch(contraction_kernel, grid, buffers, arguments, plan.block_size, stages)
+        )
+
+    def repair(self) -> None:
+        """With scalar accesses and no interleaving: it seldom runs, so it should seldom compile."""
+        plan, problem = self.plan, replace(self.problem, interleaved=None)
+        a, b = (
+            binding.operand(problem.operand(side), side, self.sources[side], self.device)
+            for side in (A, B)
+        )
+        a, b = (own._replace(static=replace(own.static, vector=1)) for own in (a, b))
+        target = self._target(problem)
+        written = target.static.outputs
+        scalar = replace(written, vectors=(1,) * len(written.vectors))
+        target = target._replace(static=replace(target.static, outputs=scalar))
+        arguments = self._arguments(a, b, target, IEEE.like(problem.arithmetic)) | {
+            "tile_shape": (Integer(plan.tile.rows), Integer(plan.tile.width)),
+            "splits": Integer(plan.splits),
+            "BLOCK_SIZE": _REPAIR_BLOCK_SIZE,
+            "ELEMENTS_PER_THREAD": _REPAIR_ROWS * _REPAIR_COLUMNS // _REPAIR_BLOCK_SIZE,
+            "COLUMNS": _REPAIR_COLUMNS,
+            "DEPTH": _REPAIR_DEPTH,
+        }
+        grid = min(plan.splits * plan.tiles, _REPAIR_BLOCKS_PER_SM * self.device.sm_count), 1
+        buffers = a.buffer, b.buffer, target.buffer, self.flags
+        self.launches.append(
+            Launch(repair_kernel, grid, buffers, arguments, _REPAIR_BLOCK_SIZE, stages=2)
+        )
+
+    def merge(self) -> None:
+        problem = self.problem
+        major, minor = (problem.columns, problem.rows)[:: -1 if problem.result.is_transposed else 1]
+        kept = problem.of_outputs(major + minor + problem.batch)
+        partials = Partials(self.partials, self.plan.splits, problem.sizes[3])
+        self.launches.append(
             merge_launch(
-                Partials(written, plan.splits, problem.sizes[3]),
-                outputs,
-                problem.outputs,
-                kept,
-                problem.computation,
-                device,
+                partials, self.outputs, problem.outputs, kept, problem.computation, self.device
             )
         )
-    return Program(tuple(launches), len(sources), problem.results, scratch.size)
 
-
-def _multiply(
-    plan: ContractionPlan,
-    arithmetic: Arithmetic,
-    sources: list[Pointer],
-    outputs: tuple[Pointer, ...],
-    flags: tuple[Pointer, ...],
-    figures: tuple[Pointer, ...],
-    device: Device,
-) -> Launch:
-    tile, (depth, stages) = plan.tile, plan.pipelines[arithmetic]
-    bound = []
-    for side, length in ((A, tile.rows), (B, tile.columns)):
-        matrix, pointer, is_packed = plan.operands[side], sources[side], plan.strategy.packs[side]
+    def _operand(
+        self, side: int, pointer: Pointer, arithmetic: Arithmetic, tile: tuple[int, int]
+    ) -> Bound:
+        matrix, is_packed = self.plan.operands[side], self.plan.strategy.packs[side]
         if is_packed:
             pointer = replace(pointer, dtype=arithmetic.term_dtype)
-            matrix = matrix._replace(spec=matrix.spec._replace(dtype=arithmetic.term_dtype))
-        operand = _operand(matrix, side, pointer, device)
-        static = replace(operand.static, is_packed=is_packed, uses_tma=plan.uses_tma[side])
-        if plan.uses_tma[side]:
-            planes = arithmetic.planes if is_packed else 1
-            operand = operand._replace(buffer=_descriptor(matrix, pointer, (length, depth), planes))
-        bound.append(operand._replace(static=static))
+        bound = binding.operand(matrix, side, pointer, self.device)
+        bound = bound._replace(static=replace(bound.static, is_packed=is_packed))
+        if self.plan.uses_tma[side]:
+            return binding.through_tma(bound, matrix, tile, arithmetic.planes if is_packed else 1)
+        return bound
 
-    target = _target(plan, plan.problem, outputs, device)
-    if plan.uses_tma[RESULT]:
-        descriptor = _descriptor(plan.problem.output(0), outputs[0], (tile.rows, tile.columns), 1)
-        target = _Bound(descriptor, target.view, replace(target.static, uses_tma=True))
-    block_size = plan.block_size
-    arguments: dict[str, Any] = _arguments(plan, bound[A], bound[B], target, arithmetic, device) | {
-        "BLOCK_SIZE": block_size,
-        "ELEMENTS_PER_THREAD": tile.rows * tile.columns // block_size,
-        "COLUMNS": tile.columns,
-        "DEPTH": depth,
-        "PERSISTENT_STAGES": stages if plan.persistent_blocks else 0,
-    }
-    arguments["PRODUCT"] = replace(
-        arguments["PRODUCT"],
-        is_one_step=plan.problem.sizes[3] <= depth,
-        extra_columns=tile.extra_columns,
-    )
-    grid = plan.persistent_blocks or plan.tiles, plan.splits
-    buffers = bound[A].buffer, bound[B].buffer, target.buffer, flags, figures
-    return Launch(kernels.contraction_kernel, grid, buffers, arguments, block_size, stages)
+    def _target(self, problem: Contraction) -> Bound:
+        if self.partials:
+            return binding.partials(problem, self.plan.splits, self.partials, self.device)
+        return binding.outputs(problem, self.outputs, self.device)
 
-
-def _repair(
-    plan: ContractionPlan,
-    sources: tuple[Pointer, ...],
-    outputs: tuple[Pointer, ...],
-    flags: tuple[Pointer, ...],
-    device: Device,
-) -> Launch:
-    # Scalar accesses and no interleaving: it seldom runs, so it should seldom be compiled.
-    problem = replace(plan.problem, interleaved=None)
-    a, b = (_operand(problem.operand(side), side, sources[side], device) for side in (A, B))
-    a, b = (bound._replace(static=replace(bound.static, vector=1)) for bound in (a, b))
-    target = _target(plan, problem, outputs, device)
-    scalar = replace(target.static.outputs, vectors=(1,) * len(outputs))
-    target = target._replace(static=replace(target.static, outputs=scalar))
-    arguments = _arguments(plan, a, b, target, IEEE.like(problem.arithmetic), device) | {
-        "tile_shape": (Integer(plan.tile.rows), Integer(plan.tile.width)),
-        "splits": Integer(plan.splits),
-        "BLOCK_SIZE": _REPAIR_BLOCK_SIZE,
-        "ELEMENTS_PER_THREAD": _REPAIR_ROWS * _REPAIR_COLUMNS // _REPAIR_BLOCK_SIZE,
-        "COLUMNS": _REPAIR_COLUMNS,
-        "DEPTH": _REPAIR_DEPTH,
-    }
-    blocks = min(plan.splits * plan.tiles, _REPAIR_BLOCKS_PER_SM * device.sm_count)
-    buffers = a.buffer, b.buffer, target.buffer, flags
-    return Launch(kernels.repair_kernel, (blocks, 1), buffers, arguments, _REPAIR_BLOCK_SIZE, 2)
-
-
-def _arguments(
-    plan: ContractionPlan,
-    a: _Bound,
-    b: _Bound,
-    target: _Bound,
-    arithmetic: Arithmetic,
-    device: Device,
-) -> dict[str, Any]:
-    batches, row_tiles, column_tiles = plan.tile.counts(plan.problem)
-    # Where a tensor's fastest axis is a batch axis, neighbouring batches share its cache lines.
-    matrices = (*plan.operands, plan.problem.output(0))
-    batch_first = any(matrix.batch[0].strides[0] == 1 for matrix in matrices)
-    schedule = kernels.Schedule(
-        Integer(batches),
-        Integer(row_tiles),
-        Integer(column_tiles),
-        Integer(batches if batch_first else 1),
-        sized_integer(plan.split_depth, plan.problem.sizes[3]),
-    )
-    product = Product(a.static, b.static, target.static, arithmetic, device.overlaps_launches)
-    views = {"a_view": a.view, "b_view": b.view, "output_view": target.view}
-    return views | {"schedule": schedule, "PRODUCT": product}
-
-
-def _operand(matrix: Matrix, side: int, pointer: Pointer, device: Device) -> _Bound:
-    """a's tiles are [free, depth], and b's are [depth, free]."""
-    batch, free, depth = (group_argument(axes, [matrix.spec.extent]) for axes in matrix[1:])
-    view = View(batch, free, depth) if side == A else View(batch, depth, free)
-    axis = int(matrix.is_transposed == (side == B))
-    return _Bound((pointer,), view, Operand(Element.of(matrix.spec, device), axis, matrix.vector))
-
-
-def _output_positions(problem: Contraction) -> range:
-    return range(RESULT, RESULT + len(problem.outputs))
-
-
-def _target(
-    plan: ContractionPlan, problem: Contraction, pointers: tuple[Pointer, ...], device: Device
-) -> _Bound:
-    batch, m, n, _ = problem.sizes
-    is_transposed = problem.output(0).is_transposed
-    if plan.splits > 1:
-        specs = tuple(TensorSpec.dense((plan.splits, batch, m, n), p.dtype) for p in pointers)
-        steps = (m * n, 1, m) if is_transposed else (m * n, n, 1)
-        groups: list[Axes] = [
-            (Axis(size, (step,) * len(specs)),)
-            for size, step in zip((batch, m, n), steps, strict=True)
-        ]
-        epilogue = interleaved = None
-    else:
-        specs, interleaved = problem.outputs, problem.interleaved
-        stored = problem.batch, problem.as_stored("rows"), problem.as_stored("columns")
-        groups = [select(axes, _output_positions(problem)) for axes in stored]
-        epilogue = problem.computation.epilogue
-
-    batches, minor, major = (groups[0], groups[2], groups[1]) if is_transposed else groups
-    vectors = tuple(
-        coarse_vector_width(spec, i, major[0], major[1:] + minor + batches)
-        for i, spec in enumerate(specs)
-    )
-    outputs = Outputs(
-        tuple(Element.of(spec, device) for spec in specs), vectors, epilogue, int(not is_transposed)
-    )
-    target = Target(outputs, is_partial=plan.splits > 1)
-    if interleaved:
-        target = replace(target, interleaves=interleaved[0], pieces=interleaved[1:])
-    extents = [spec.extent for spec in specs]
-    return _Bound(pointers, View(*(group_argument(axes, extents) for axes in groups)), target)
-
-
-def _descriptor(matrix: Matrix, base: Pointer, tile: tuple[int, int], planes: int) -> Descriptor:
-    (batch,), (minor,), (major,) = matrix.batch, matrix.minor, matrix.major
-    pitch = minor.strides[0]
-    shape = planes * count(matrix.batch), minor.size, major.size
-    block = (1, *(tile[::-1] if matrix.is_transposed else tile))
-    return Descriptor(base, shape, (batch.strides[0] or minor.size * pitch, pitch, 1), block)
+    def _arguments(
+        self,
+        a: Bound,
+        b: Bound,
+        target: Bound,
+        arithmetic: Arithmetic,
+        is_one_step: bool = False,
+        extra_columns: int = 0,
+    ) -> dict[str, Any]:
+        counts = self.plan.tile.counts(self.problem)
+        # Where a tensor's fastest axis is a batch axis, neighbouring batches share its cache lines.
+        matrices = (*self.plan.operands, self.problem.result)
+        batch_run = counts[0] if any(own.batch[0].strides[0] == 1 for own in matrices) else 1
+        split_depth = sized_integer(self.plan.split_depth, self.problem.sizes[3])
+        overlaps = self.device.overlaps_launches
+        return {
+            "a_view": a.view,
+            "b_view": b.view,
+            "output_view": target.view,
+            "schedule": Schedule._make([*map(Integer, (*counts, batch_run)), split_depth]),
+            "PRODUCT": Product(
+                a.static, b.static, target.static, arithmetic, overlaps, is_one_step, extra_columns
+            ),
+        }

@@ -4,9 +4,16 @@ import torch
 
 from tritensor.contraction.problem import Contraction, Matrix
 from tritensor.jit.indexing import NARROW_LIMIT
-from tritensor.layout import VECTOR_BYTES, Axis, TensorSpec, ceil_div, count
+from tritensor.layout import (
+    CACHE_LINE_BYTES,
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+    Axis,
+    TensorSpec,
+    ceil_div,
+    count,
+)
 
-_SECTOR_BYTES, _CACHE_LINE_BYTES = 32, 128
 _SHORT_RUN_BYTES, _LONG_LINE_BYTES = 64, 256
 
 # float64 is left out, since it is faster through plain asynchronous copies.
@@ -26,7 +33,7 @@ def packed_matrix(problem: Contraction, side: int) -> Matrix:
     major, minor = (free, depth) if is_transposed else (depth, free)
 
     itemsize = arithmetic.term_dtype.itemsize
-    unit = (_CACHE_LINE_BYTES if major * itemsize > _LONG_LINE_BYTES else _SECTOR_BYTES) // itemsize
+    unit = (CACHE_LINE_BYTES if major * itemsize > _LONG_LINE_BYTES else SECTOR_BYTES) // itemsize
     pitch = ceil_div(major, unit) * unit
     spec = TensorSpec.dense((arithmetic.planes, batch, minor, pitch), arithmetic.term_dtype)
     lines, elements = (Axis(minor, (pitch,)),), (Axis(major, (1,)),)
@@ -44,10 +51,11 @@ def suits_tma(matrix: Matrix, is_written: bool = False) -> bool:
         return False
     (batch,), (major,), (minor,) = matrix.batch, matrix.major, matrix.minor
     is_lenient = matrix.run_bytes >= _LONG_LINE_BYTES and not is_written
-    alignment = VECTOR_BYTES if is_lenient else _SECTOR_BYTES
+    alignment = VECTOR_BYTES if is_lenient else SECTOR_BYTES
     steps = [minor.strides[0], *batch.strides[: batch.size > 1]]
     return (
         major.strides[0] == 1
+        and not (is_written and matrix.run_bytes % VECTOR_BYTES)  # It writes whole vectors.
         and not (spec.misalignment or spec.negated)
         and all(step and step * spec.dtype.itemsize % alignment == 0 for step in steps)
         and max(batch.size, major.size, minor.size) < NARROW_LIMIT

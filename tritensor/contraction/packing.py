@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import torch
 
-from tritensor.contraction import probe
 from tritensor.contraction.arithmetic import FLOAT16_SPLIT
-from tritensor.contraction.kernels import Packing, pack_kernel
+from tritensor.contraction.kernels import probe
+from tritensor.contraction.kernels.pack import Packing, pack_kernel
+from tritensor.contraction.kernels.tiles import View
 from tritensor.contraction.operands import packed_matrix
 from tritensor.contraction.problem import B, Contraction, Matrix
-from tritensor.contraction.tiles import View
 from tritensor.jit.elements import Element
 from tritensor.jit.indexing import group_argument, sized_integer
 from tritensor.layout import (

@@ -135,7 +135,7 @@ def _tma(
         return (False,) * 3
     is_one_panel = not tile.extra_columns  # A descriptor has one shape of block.
     is_plain = problem.computation.epilogue is None and problem.interleaved is None
-    stores = is_one_panel and can_stage and is_plain and suits_tma(problem.output(0), True)
+    stores = is_one_panel and can_stage and is_plain and suits_tma(problem.result, True)
     return suits_tma(operands[A]), is_one_panel and suits_tma(operands[B]), stores
 
 

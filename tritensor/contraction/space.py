@@ -6,6 +6,7 @@ from tritensor.autotuning.keys import Key, bucket, make_config
 from tritensor.contraction import costs
 from tritensor.contraction.arithmetic import FLOAT16_SPLIT
 from tritensor.contraction.problem import Contraction
+from tritensor.layout import CACHE_LINE_BYTES
 from tritensor.runtime.device import Device
 
 _ACCUMULATOR_REGISTERS = 128  # Of a thread's 255.
@@ -38,7 +39,7 @@ def _tile_sizes(problem: Contraction) -> list[tuple[int, int]]:
 
 
 def _cache_line_depth(problem: Contraction) -> int:
-    return 128 // max(spec.dtype.itemsize for spec in problem.inputs)
+    return CACHE_LINE_BYTES // max(spec.dtype.itemsize for spec in problem.inputs)
 
 
 def heuristic(problem: Contraction, device: Device) -> triton.Config:

@@ -21,7 +21,7 @@ _MAX_TRUNCATED_DEPTH = 2**16  # A tensor core's truncating adds lose half precis
 
 # Loading one row or column of a tile takes as long as this many of its products.
 _EDGE_COSTS = {"half": 64, BFLOAT16_SPLIT.name: 40, "float64": 12}
-_TOLERANCE = 1.06
+_TOLERANCE = 1.06  # Tiles whose estimated times are this close count as equals.
 _MERGE_COST = 1.25
 _EXTRA_PANEL_COST = 1.1  # It rules out TMA for b and the result.
 
@@ -54,12 +54,8 @@ def choose_tile(problem: Contraction, area: int, blocks: int, sm_count: int) -> 
         splits = split_count(problem, tile, blocks, sm_count)
         rounds = ceil_div(tile.total(problem) * splits, sm_count) / splits
         step = tile.rows * tile.width + edge_cost * (tile.rows + tile.width)
-        return (
-            rounds
-            * step
-            * _EXTRA_PANEL_COST ** bool(tile.extra_columns)
-            * _MERGE_COST ** (splits > 1)
-        )
+        penalty = _EXTRA_PANEL_COST ** bool(tile.extra_columns) * _MERGE_COST ** (splits > 1)
+        return rounds * step * penalty
 
     times = {tile: time(tile) for tile in _tiles(problem, area)}
     good = [tile for tile in times if times[tile] <= _TOLERANCE * min(times.values())]

@@ -13,19 +13,19 @@ from tritensor.layout import (
     merge,
     vector_width,
 )
-from tritensor.reduction import kernels
 from tritensor.reduction.access import dense_inputs, vectors_per_run
-from tritensor.reduction.loading import Inputs, Run
+from tritensor.reduction.kernels import paths
+from tritensor.reduction.kernels.loading import Inputs, Run
+from tritensor.reduction.kernels.states import Job
 from tritensor.reduction.merging import Partials, merge_launch
 from tritensor.reduction.plan import ReductionPlan
-from tritensor.reduction.states import Job
 from tritensor.runtime.device import Device
 from tritensor.runtime.program import Integer, Launch, Pointer, Program, Scratch, slot_pointers
 
 _KERNELS = {
-    "full": kernels.full_kernel,
-    "inner": kernels.inner_kernel,
-    "outer": kernels.outer_kernel,
+    "full": paths.full_kernel,
+    "inner": paths.inner_kernel,
+    "outer": paths.outer_kernel,
 }
 
 

@@ -7,9 +7,9 @@ from tritensor.jit.elements import Element
 from tritensor.jit.indexing import group_argument, sized_integer
 from tritensor.jit.results import Outputs
 from tritensor.layout import Axis, TensorSpec, ceil_div, count, merge
-from tritensor.reduction.kernels import merge_kernel
+from tritensor.reduction.kernels.paths import merge_kernel
+from tritensor.reduction.kernels.states import Job
 from tritensor.reduction.problem import Computation
-from tritensor.reduction.states import Job
 from tritensor.runtime.device import Device
 from tritensor.runtime.program import Launch, Pointer
 

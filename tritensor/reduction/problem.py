@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 import triton
 
-from tritensor.layout import Axes, Axis, TensorSpec, count, dense_strides, merge
+from tritensor.layout import Axes, Axis, TensorSpec, count, dense_strides, largest, merge
 from tritensor.reduction.reducer import Statistic
 
 Path = Literal["full", "inner", "outer"]
@@ -88,39 +88,22 @@ def arrange(
         Axis(axis.size, (*axis.strides, index_stride))
         for axis, index_stride in zip(reduced, index_strides, strict=True)
     ]
-    lead = max(range(len(inputs)), key=lambda i: inputs[i].footprint)
-
-    def slowness(axis: Axis) -> tuple[bool, int, float]:
-        """Best is an axis that allows vectors, and along which the most bytes are contiguous."""
-        tensors = inputs + outputs if any(axis is own for own in kept) else inputs
-        bytes_along = sum(
-            t.footprint for t, s in zip(tensors, axis.strides, strict=False) if s == 1
-        )
-        has_vectors = max(axis.strides[: len(inputs)]) == 1
-        return not has_vectors, -bytes_along * has_vectors, axis.strides[lead] or math.inf
-
-    fastest = min((a for a in (*reduced, *kept) if a.size > 1), key=slowness, default=None)
-
-    def in_order(axes: Sequence[Axis], broadcast: float, second: Axis | None = None) -> list[Axis]:
-        def place(a: Axis) -> tuple[bool, bool, float, int]:
-            return (
-                a is not fastest,
-                a is not second,
-                a.strides[lead] or broadcast,
-                a.strides[len(inputs)],
-            )
-
-        return sorted(axes, key=place)
-
+    fastest = _fastest(inputs, outputs, kept, reduced)
     path: Path = "outer" if any(axis is fastest for axis in kept) else "inner"
     # Where results are many, a tile spans their fastest axis too, or each store would be apart.
-    stored = [axis for axis in kept if axis.size > 1 and axis.strides[len(inputs)] == 1]
-    spans_result = path == "outer" and stored and count(reduced) <= _FEW_VALUES
-    # A kept axis along which the largest input repeats goes first, so that one block reuses it.
-    kept_axes = merge(
-        in_order(kept, 0, stored[0] if spans_result else None), len(inputs) + len(outputs)
-    )
-    reduced_axes = merge(in_order(reduced, broadcast=math.inf), len(inputs) + 1)
+    spans_result = path == "outer" and count(reduced) <= _FEW_VALUES
+    lead, result = largest(inputs), len(inputs)
+
+    def kept_order(axis: Axis) -> tuple[bool, bool, int, int]:
+        # An axis along which the largest input repeats goes early, so that one block reuses it.
+        is_stored = spans_result and axis.strides[result] == 1
+        return axis is not fastest, not is_stored, axis.strides[lead], axis.strides[result]
+
+    def reduced_order(axis: Axis) -> tuple[bool, float, int]:
+        return axis is not fastest, axis.strides[lead] or math.inf, axis.strides[-1]
+
+    kept_axes = merge(sorted(kept, key=kept_order), len(inputs) + len(outputs))
+    reduced_axes = merge(sorted(reduced, key=reduced_order), len(inputs) + 1)
     if count(kept_axes) == 1:
         path = "full"
 
@@ -131,3 +114,22 @@ def arrange(
     )
     computation = dataclasses.replace(computation, statistics=statistics)
     return Reduction(path, inputs, outputs, kept_axes, reduced_axes, computation)
+
+
+def _fastest(
+    inputs: tuple[TensorSpec, ...],
+    outputs: tuple[TensorSpec, ...],
+    kept: Sequence[Axis],
+    reduced: Sequence[Axis],
+) -> Axis | None:
+    """Best is an axis that allows vectors, and along which the most bytes are contiguous."""
+    lead = largest(inputs)
+
+    def slowness(axis: Axis) -> tuple[bool, int, float]:
+        tensors = inputs + outputs if any(axis is own for own in kept) else inputs
+        pairs = zip(tensors, axis.strides, strict=False)
+        contiguous_bytes = sum(spec.footprint for spec, stride in pairs if stride == 1)
+        has_vectors = max(axis.strides[: len(inputs)]) == 1
+        return not has_vectors, -contiguous_bytes * has_vectors, axis.strides[lead] or math.inf
+
+    return min((axis for axis in (*reduced, *kept) if axis.size > 1), key=slowness, default=None)

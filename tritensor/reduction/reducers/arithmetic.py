@@ -69,8 +69,12 @@ def _more_extreme(a: tl.tuple, b: tl.tuple, LARGEST: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def multiply(a: Value, b: Value) -> Value:
-    if isinstance(a, tl.tensor):
+    if isinstance(a, tl.tensor) and isinstance(b, tl.tensor):
         return a * b
+    elif isinstance(a, tl.tensor):
+        return a * b[0], a * b[1]
+    elif isinstance(b, tl.tensor):
+        return a[0] * b, a[1] * b
     else:
         return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 

@@ -17,8 +17,8 @@ from tritensor.jit.indexing import (
 from tritensor.jit.memory import in_vectors
 from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import static
-from tritensor.reduction.loading import Run, as_chunk, load_chunk, phase, tile_range
-from tritensor.reduction.states import (
+from tritensor.reduction.kernels.loading import Run, as_chunk, load_chunk, phase, tile_range
+from tritensor.reduction.kernels.states import (
     absorb,
     combine,
     halve_states,

@@ -1,19 +1,15 @@
-"""The contraction kernel, and the kernels that pack its operands and repair its overflows."""
+"""The contraction kernel, and the kernel that repairs its float32 overflows."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 
-from tritensor.contraction.arithmetic import Arithmetic
-from tritensor.contraction.probe import verdict
-from tritensor.contraction.terms import BFLOAT16_SCALE, to_planes
-from tritensor.contraction.tiles import View, accumulate, locate, store
-from tritensor.jit import memory
-from tritensor.jit.elements import Element
+from tritensor.contraction.kernels.probe import verdict
+from tritensor.contraction.kernels.terms import BFLOAT16_SCALE
+from tritensor.contraction.kernels.tiles import View, accumulate, store
 from tritensor.jit.overlap import await_previous_kernel
-from tritensor.jit.static import Static, static
+from tritensor.jit.static import static
 
 _BAND = tl.constexpr(8)  # Rows of tiles that run together, so that they share operands in L2.
 
@@ -186,91 +182,3 @@ def _steps(split: tl.tensor, schedule: Schedule, view: View, DEPTH: tl.constexpr
     return start // DEPTH, tl.cdiv(
         tl.minimum(start + schedule.split_depth, view.second.total), DEPTH
     )
-
-
-@dataclass(frozen=True, repr=False)
-class Packing(Static):
-    element: Element
-    load_vector: int
-    store_vector: int
-    store_axis: int
-    """Of a tile, along which the copy is contiguous; the source is along axis 1."""
-    arithmetic: Arithmetic
-    probed: Arithmetic | None
-    """The arithmetic to pack for instead, if the probe allows it."""
-    overlaps: bool
-
-
-@triton.jit
-def pack_kernel(
-    source: tl.tuple,
-    planes: tl.tuple,
-    figures: tl.tuple,
-    view: View,
-    plane_stride: tl.tensor,
-    BLOCK_SIZE: tl.constexpr,
-    ELEMENTS_PER_THREAD: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    PACKING: tl.constexpr,
-) -> None:
-    """Copies an operand into planes of terms. `view` has the source's strides, then the copy's.
-
-    `figures`, if given, are the probe's for this operand and then for the other.
-    """
-    await_previous_kernel(PACKING.overlaps)
-    SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS)
-    across = tl.cdiv(view.second.total, COLUMNS)
-    tile = tl.program_id(0)
-    corner = 0, (tile // across).to(view.first.total.dtype) * SHAPE[0], tile % across * COLUMNS
-    at, inside = locate(view, corner, SHAPE, PACKING.load_vector, 1)
-    stored = memory.load(source[0], at[0], inside, static(PACKING.element), PACKING.load_vector)
-    place = locate(view, corner, SHAPE, PACKING.store_vector, PACKING.store_axis)
-    if PACKING.probed is None:
-        _store_planes(
-            stored,
-            BFLOAT16_SCALE,
-            planes[0],
-            place,
-            plane_stride,
-            static(PACKING.arithmetic),
-            PACKING,
-        )
-    else:
-        outcome = verdict(figures)
-        if outcome[0]:
-            _store_planes(
-                stored,
-                outcome[1],
-                planes[1],
-                place,
-                plane_stride,
-                static(PACKING.probed),
-                PACKING,
-            )
-        else:
-            _store_planes(
-                stored,
-                BFLOAT16_SCALE,
-                planes[0],
-                place,
-                plane_stride,
-                static(PACKING.arithmetic),
-                PACKING,
-            )
-
-
-@triton.jit
-def _store_planes(
-    stored: tl.tensor,
-    scale: tl.tensor,
-    base: tl.tensor,
-    place: tl.tuple,
-    plane_stride: tl.tensor,
-    ARITHMETIC: tl.constexpr,
-    PACKING: tl.constexpr,
-) -> None:
-    at, inside = place
-    planes = to_planes(stored, scale, static(PACKING.element), ARITHMETIC)
-    for i in tl.static_range(len(planes)):
-        plane = base + i * plane_stride
-        memory.store(plane, at[1], planes[i], inside, PACKING.store_vector, PACKING.store_axis)

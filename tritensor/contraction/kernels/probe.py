@@ -79,4 +79,4 @@ def _load(figures: tl.tensor) -> Value:
 def _in_range(own: tl.tuple, other: tl.tuple, overlap: tl.tensor) -> tl.tensor:
     peak, inverse_typical, spread = own
     is_moderate = (peak < _PEAK_LIMIT) & (peak * _PEAK_LIMIT > 1) & (spread < _MAX_SPREAD)
-    return is_moderate & (peak * inverse_typical * (1 + other[2]) < _MAX_RANGE * overlap * overlap)
+    return is_moderate & (peak * inverse_typical * (1 + other[2]) < overlap * overlap * _MAX_RANGE)

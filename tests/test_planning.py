@@ -57,8 +57,9 @@ def test_few_results_are_split_and_many_are_not():
 
 
 def test_only_a_tuned_gpu_uses_the_table():
-    assert plan_of(tt.sum, meta(2**26)).source == "shipped table"
-    assert plan_of(tt.sum, meta(2**26), device=A100).source == "heuristic"
+    values = meta(2**28, dtype=torch.uint8)
+    assert plan_of(tt.amax, values).source == "shipped table"
+    assert plan_of(tt.amax, values, device=A100).source == "heuristic"
 
 
 def test_a_reductions_scratch_is_bounded_in_every_configuration():

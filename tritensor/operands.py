@@ -15,6 +15,7 @@ Signature = tuple[Any, ...]
 """A tensor's device, whether it has memory, then the fields of its `TensorSpec`."""
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_OVERLAP_WORK: Any = 10_000  # NumPy takes any bound, though its stubs name only -1 and 0.
 
 
 def signature(tensor: Tensor) -> Signature:
@@ -149,7 +150,7 @@ def _share_memory(a: Tensor, b: Tensor) -> bool:
     if not (-second.nbytes() < distance < first.nbytes() and a.numel() and b.numel()):
         return False
     try:
-        return np.shares_memory(_addresses(a), _addresses(b), max_work=10_000)
+        return np.shares_memory(_addresses(a), _addresses(b), max_work=_OVERLAP_WORK)
     except np.exceptions.TooHardError:
         return True
 

@@ -19,7 +19,8 @@ KEY = Key("full/4B/vector/light", (20, 20))
 FORMAT_1 = """{"format": 1, "gpus": {
  "A GPU": {
   "contraction/half/1R 24 10 12": {"BLOCK_SIZE": 256, "ELEMENTS_PER_THREAD": 128, "BLOCK_DEPTH": 64, "BLOCKS_PER_SM": 1, "PERSISTENT": 0, "num_stages": 4},
-  "full/4B/vector/light 20 20": {"BLOCK_SIZE": 64, "ELEMENTS_PER_THREAD": 8, "BLOCKS_PER_SM": 3}
+  "full/4B/vector/light 20 20": {"BLOCK_SIZE": 64, "ELEMENTS_PER_THREAD": 8, "BLOCKS_PER_SM": 3},
+  "full/4B/vector/light 26 26": null
  }
 }}
 """  # noqa: E501
@@ -34,6 +35,7 @@ def test_format_1_opens_whole_and_is_written_back_unchanged():
     write_cache(FORMAT_1)
     assert store.find("A GPU", KEY) == (CONFIG, "tuning cache")
     assert store.find("A GPU", Key("contraction/half/1R", (24, 10, 12)))[0].num_stages == 4
+    assert store.find("A GPU", KEY._replace(sizes=(26, 26))) is None
     table.update(store.cache_path(), "A GPU", {})
     assert store.cache_path().read_text() == FORMAT_1
 

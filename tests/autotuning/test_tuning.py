@@ -52,13 +52,19 @@ def test_the_heuristic_wins_ties():
         trials.winner([trials.Trial(first, None, "wrong result")])
 
 
-def test_a_narrow_win_gives_way_to_what_does_well_nearby():
-    brittle, steady = (make_config(BLOCK_SIZE=n) for n in (128, 256))
-    here, near, unrelated = Key("a", (10,)), Key("a", (11,)), Key("b", (10,))
-    narrow_win = [trials.Trial(brittle, 100), trials.Trial(steady, 102)]
-    measured = {here: narrow_win, near: [trials.Trial(brittle, 150), trials.Trial(steady, 100)]}
-    expected = {here: steady, near: steady, unrelated: brittle}
-    assert smoothing.winners(measured | {unrelated: narrow_win}) == expected
+def test_only_a_clear_win_that_holds_nearby_replaces_the_heuristic():
+    heuristic, rival = (make_config(BLOCK_SIZE=n) for n in (128, 256))
+    rival_times = {
+        Key("clear", (10,)): 85,
+        Key("narrow", (10,)): 98,
+        Key("brittle", (10,)): 85,
+        Key("brittle", (11,)): 130,
+    }
+    measured = {
+        key: [trials.Trial(heuristic, 100), trials.Trial(rival, time)]
+        for key, time in rival_times.items()
+    }
+    assert list(smoothing.winners(measured).values()) == [rival, None, None, None]
 
 
 def test_the_shipped_table_has_exactly_the_sweeps_buckets():

@@ -80,6 +80,7 @@ def test_conjugate_and_negative_views(strategy, force_strategy):
         ("adb,cd->cba", (8, 24, 16), (20, 24)),
         ("cd,adb->bca", (72, 24), (8, 24, 16)),
         ("dca,cbd->ba", (5, 6, 24), (6, 18, 5)),
+        ("bgd,cag->dcba", (4, 5, 24), (16, 6, 5)),
         ("ik,kj->ij", (20, 1100), (1100, 17)),
     ],
 )

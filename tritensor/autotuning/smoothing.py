@@ -1,7 +1,8 @@
 """Picks a sweep's winners with the neighbouring buckets in view.
 
-A bucket is measured on one shape but serves many. A configuration that also does well nearby is
-the safer one, and a table that seldom changes its mind compiles fewer kernels.
+A bucket is measured on one shape and layout but serves many, while the heuristic sees the problem
+at hand. So a configuration takes its place only where it is clearly faster, and seldom slower
+nearby.
 """
 
 import math
@@ -13,30 +14,35 @@ from tritensor.autotuning.keys import Key, distance
 from tritensor.autotuning.table import Entries
 from tritensor.autotuning.trials import Trial
 
-_DECAY = 1.5  # For each doubling of a size; it predicted left-out buckets best.
+_DECAY = 2.5  # Of a neighbour's weight, for each doubling of a size.
+_LOSS_WEIGHT = 3  # A loss to the heuristic counts as this many gains of its size.
+_LEAST_GAIN = 0.05
 
 
 def winners(measured: Mapping[Key, Sequence[Trial]]) -> Entries:
-    losses = {key: _losses(trials) for key, trials in measured.items()}
+    """Each bucket's first trial is the heuristic's."""
+    gains = {key: _gains(trials) for key, trials in measured.items()}
 
-    def winner(key: Key) -> triton.Config:
+    def winner(key: Key) -> triton.Config | None:
         nearby = [
             (_DECAY ** -distance(key, other), own)
-            for other, own in losses.items()
+            for other, own in gains.items()
             if other.family == key.family
         ]
 
-        def mean_loss(config: triton.Config) -> float:
+        def mean_gain(config: triton.Config) -> float:
             known = [(weight, own[config]) for weight, own in nearby if config in own]
-            return sum(w * loss for w, loss in known) / sum(w for w, _ in known)
+            return sum(w * gain for w, gain in known) / sum(w for w, _ in known)
 
-        return min(losses[key], key=mean_loss)
+        best = max(gains[key], key=mean_gain)
+        return best if mean_gain(best) > _LEAST_GAIN else None
 
-    return {key: winner(key) for key in measured if losses[key]}
+    return {key: winner(key) for key in measured if gains[key]}
 
 
-def _losses(trials: Sequence[Trial]) -> dict[triton.Config, float]:
-    """The logarithm of each accepted candidate's time over the best."""
+def _gains(trials: Sequence[Trial]) -> dict[triton.Config, float]:
+    """The logarithm of each accepted candidate's speed-up over the heuristic, losses weighted."""
     times = {trial.config: trial.microseconds for trial in trials if trial.microseconds}
-    best = min(times.values(), default=1)
-    return {config: math.log(time / best) for config, time in times.items()}
+    baseline = trials[0].microseconds or math.inf
+    gains = {config: math.log(baseline / time) for config, time in times.items()}
+    return {config: min(gain, _LOSS_WEIGHT * gain) for config, gain in gains.items()}

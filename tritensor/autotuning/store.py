@@ -37,12 +37,12 @@ def shipped() -> table.Table:
 
 
 def find(gpu: str, key: Key) -> tuple[triton.Config, str] | None:
-    """The configuration of the nearest tuned bucket, and where it came from."""
+    """The configuration of the nearest tuned bucket, if it has one, and where it came from."""
     sources = {"tuning cache": cached(), "shipped table": shipped()}
     found = {name: table.nearest(tuned.get(gpu, {}), key) for name, tuned in sources.items()}
     source = min(found, key=lambda name: found[name][0])
     distance, config = found[source]
-    return (config, source) if distance <= MAX_DISTANCE else None
+    return (config, source) if config and distance <= MAX_DISTANCE else None
 
 
 def is_cached(gpu: str, key: Key) -> bool:

@@ -11,7 +11,9 @@ from tritensor.autotuning.keys import Key, config_fields, distance, is_valid, ma
 
 FORMAT = 1
 
-Entries = dict[Key, triton.Config]
+Entries = dict[Key, triton.Config | None]
+"""None marks a bucket where nothing beat the heuristic."""
+
 Table = dict[str, Entries]
 """By the GPU's name."""
 
@@ -62,11 +64,14 @@ def nearest(entries: Entries, key: Key) -> tuple[float, triton.Config | None]:
     return gap, entries[closest]
 
 
-def _parse_entry(text: str, fields: dict[str, int]) -> tuple[Key, triton.Config]:
+def _parse_entry(text: str, fields: dict[str, int] | None) -> tuple[Key, triton.Config | None]:
     family, *sizes = text.split()
+    key = Key(family, tuple(map(int, sizes)))
+    if fields is None:
+        return key, None
     if not is_valid(family, fields):
         raise ValueError(f"{fields} is not a configuration for {family}")
-    return Key(family, tuple(map(int, sizes))), make_config(**fields)
+    return key, make_config(**fields)
 
 
 def _format(table: Table) -> str:
@@ -75,8 +80,8 @@ def _format(table: Table) -> str:
     def lines(entries: Entries) -> str:
         return ",\n".join(
             f'  "{" ".join([key.family, *map(str, key.sizes)])}": '
-            + json.dumps(config_fields(entries[key]))
-            for key in sorted(entries)
+            + json.dumps(config and config_fields(config))
+            for key, config in sorted(entries.items())
         )
 
     gpus = ",\n".join(f" {json.dumps(gpu)}: {{\n{lines(table[gpu])}\n }}" for gpu in sorted(table))

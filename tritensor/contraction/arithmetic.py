@@ -13,7 +13,6 @@ from tritensor.reduction.problem import Computation
 
 # Below this many products, a second launch costs more than tensor cores save in float32.
 _SMALL_PRODUCTS = 2**24
-_SHALLOW = 16  # At this depth, plain multiplications are done before the result is written.
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,14 +68,10 @@ FLOAT16_SPLIT = Arithmetic("float16x3", torch.float16, terms=2, promotes=True)
 
 
 def choose_arithmetic(
-    inputs: tuple[TensorSpec, ...],
-    computation: Computation,
-    allows_tf32: bool,
-    results: int,
-    depth: int,
+    inputs: tuple[TensorSpec, ...], computation: Computation, allows_tf32: bool, products: int
 ) -> Arithmetic | None:
     """How the contraction kernel would multiply these operands, or None if it cannot."""
-    if len(inputs) != 2 or results * depth == 0:
+    if len(inputs) != 2 or products == 0:
         return None
     accumulator, result = computation.cast, computation.result_dtypes[0]
     assert accumulator is not None
@@ -95,5 +90,5 @@ def choose_arithmetic(
     elif allows_tf32:
         real = TF32
     else:
-        real = IEEE if results * depth <= _SMALL_PRODUCTS or depth <= _SHALLOW else BFLOAT16_SPLIT
+        real = IEEE if products <= _SMALL_PRODUCTS else BFLOAT16_SPLIT
     return replace(real, is_complex=True, promotes=True) if accumulator.is_complex else real

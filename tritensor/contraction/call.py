@@ -87,9 +87,8 @@ class _Step:
         self.computation = _sum_of_products(self.inputs, request)
 
     def as_contraction(self) -> Contraction | None:
-        depth = math.prod(size for k, size in self.sizes.items() if k not in self.output)
         arithmetic = choose_arithmetic(
-            self.inputs, self.computation, self.request.allows_tf32, math.prod(self.shape), depth
+            self.inputs, self.computation, self.request.allows_tf32, math.prod(self.sizes.values())
         )
         if arithmetic is None:
             return None

@@ -13,6 +13,7 @@ _SMALL_SIDE, _LOPSIDED = 128, 8
 # Of an operand's size to the result's. Outside this range the larger has the axis order to itself;
 # scattered stores cost more than scattered loads, which packing can remove.
 _LEAST_RATIO, _MOST_RATIO = 1 / 8, 64
+_SHORT_RUN = 256  # Bytes.
 
 Groups = dict[Role, list[Axis]]
 
@@ -38,12 +39,17 @@ def arrange(
     sides: dict[Role, int] = {"rows": A, "columns": B}
     for role, side in sides.items():
         free[role] = _ordered(groups, role, specs, side, RESULT)
-        both_fastest = all(_has_fastest(groups, role, tensor) for tensor in (side, RESULT))
+        if not _has_fastest(groups, role, side):
+            continue
+        pieces = _interleave(_ordered(groups, role, specs, side), side, specs)
+        if pieces is None:
+            continue
         ratio = specs[side].footprint / specs[RESULT].footprint
-        if both_fastest and _LEAST_RATIO < ratio < _MOST_RATIO:
-            pieces = _interleave(_ordered(groups, role, specs, side), side, specs)
-            if pieces is not None:
+        if _has_fastest(groups, role, RESULT):
+            if _LEAST_RATIO < ratio < _MOST_RATIO:
                 free[role], interleaved = pieces, (role, pieces[0].size, pieces[1].size)
+        elif ratio < 1 and pieces[1].strides[RESULT] * specs[RESULT].dtype.itemsize < _SHORT_RUN:
+            free[role] = pieces  # The second piece joins the other group's short runs of stores.
     return Contraction(
         inputs,
         is_swapped,

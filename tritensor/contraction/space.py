@@ -47,22 +47,18 @@ def heuristic(problem: Contraction, device: Device) -> triton.Config:
     registers = _registers_per_element(problem)
     # Plain tensor-core work wants one large tile an SM. Work with gaps, for splitting or for
     # the store after a short depth, wants several blocks that fill each other's.
-    is_steady = registers == 1 and depth > 64
+    is_long_and_packed = registers == 2 and depth > 1024 and costs.choose_strategy(problem).probes
+    is_steady = is_long_and_packed or (registers == 1 and depth > 64)
     sizes = [size for size in _tile_sizes(problem) if is_steady or size[0] == 128]
     for threads, values in sizes:
         fills_device = batch * m * n * max(depth // 1024, 1) >= threads * values * device.sm_count
         if fills_device and (is_steady or values <= 64):
             break
     blocks_per_sm = min(_SM_ACCUMULATOR_REGISTERS // (threads * values * registers), 4)
+    step = _cache_line_depth(problem) * (2 if is_long_and_packed else 1)
     stages = 4 if registers == 1 else 3
-    return _config(
-        threads,
-        values,
-        _cache_line_depth(problem),
-        stages,
-        blocks_per_sm,
-        is_steady and min(m, n) > 64,
-    )
+    is_persistent = is_steady and not is_long_and_packed and min(m, n) > 64
+    return _config(threads, values, step, stages, blocks_per_sm, is_persistent)
 
 
 def candidates(problem: Contraction, device: Device) -> list[triton.Config]:

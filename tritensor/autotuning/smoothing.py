@@ -16,7 +16,8 @@ from tritensor.autotuning.trials import Trial
 
 _DECAY = 2.5  # Of a neighbour's weight, for each doubling of a size.
 _LOSS_WEIGHT = 3  # A loss to the heuristic counts as this many gains of its size.
-_LEAST_GAIN = 0.05
+# A contraction's bucket hides more of its layout than a reduction's, so it needs the wider margin.
+_LEAST_CONTRACTION_GAIN, _LEAST_REDUCTION_GAIN = 0.05, 0.02
 
 
 def winners(measured: Mapping[Key, Sequence[Trial]]) -> Entries:
@@ -35,7 +36,9 @@ def winners(measured: Mapping[Key, Sequence[Trial]]) -> Entries:
             return sum(w * gain for w, gain in known) / sum(w for w, _ in known)
 
         best = max(gains[key], key=mean_gain)
-        return best if mean_gain(best) > _LEAST_GAIN else None
+        contracts = key.family.startswith("contraction")
+        least = _LEAST_CONTRACTION_GAIN if contracts else _LEAST_REDUCTION_GAIN
+        return best if not measured[key][0].microseconds or mean_gain(best) > least else None
 
     return {key: winner(key) for key in measured if gains[key]}
 
@@ -43,6 +46,6 @@ def winners(measured: Mapping[Key, Sequence[Trial]]) -> Entries:
 def _gains(trials: Sequence[Trial]) -> dict[triton.Config, float]:
     """The logarithm of each accepted candidate's speed-up over the heuristic, losses weighted."""
     times = {trial.config: trial.microseconds for trial in trials if trial.microseconds}
-    baseline = trials[0].microseconds or math.inf
+    baseline = trials[0].microseconds or min(times.values(), default=math.nan)
     gains = {config: math.log(baseline / time) for config, time in times.items()}
     return {config: min(gain, _LOSS_WEIGHT * gain) for config, gain in gains.items()}

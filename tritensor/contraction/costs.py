@@ -4,6 +4,7 @@ Its rates were measured on an H100, and serve every GPU, so that a result's layo
 on the device.
 """
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -26,7 +27,7 @@ _PRODUCTS = {"half": 330e6, "int8": 600e6, "tf32": 160e6, "float64": 26e6, "ieee
 _PRODUCTS |= dict.fromkeys((BFLOAT16_SPLIT.name, FLOAT16_SPLIT.name), 290e6)
 
 _LAUNCH = 3.0
-_NOMINAL_TILE = 128
+_NOMINAL_TILE, _FLOAT64_TILE = 128, 64
 _LEAST_PROBED_DEPTH = 256
 
 
@@ -56,6 +57,7 @@ def summary(problem: Contraction) -> str:
     return ", ".join(f"{name} {time:.0f} us" for name, time in times)
 
 
+@functools.lru_cache(64)
 def estimates(problem: Contraction) -> dict[Strategy, float]:
     """Microseconds for each strategy that can serve the problem."""
     strategies = [Strategy((a, b)) for a, b in itertools.product((False, True), repeat=2)]
@@ -93,9 +95,9 @@ def _as_reduction(problem: Contraction) -> float:
 def _time(problem: Contraction, strategy: Strategy) -> float:
     arithmetic = FLOAT16_SPLIT.like(problem.arithmetic) if strategy.probes else problem.arithmetic
     batch, *sides, depth = problem.sizes
+    most = _FLOAT64_TILE if arithmetic.name == FLOAT64.name else _NOMINAL_TILE
     tile = [
-        max(min(ceil_power_of_2(n), _NOMINAL_TILE), least)
-        for n, least in zip(sides, (64, 16), strict=True)
+        max(min(ceil_power_of_2(n), most), least) for n, least in zip(sides, (64, 16), strict=True)
     ]
     tiles = [ceil_div(n, size) for n, size in zip(sides, tile, strict=True)]
     padded_depth = ceil_div(depth, 16) * 16

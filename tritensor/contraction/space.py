@@ -52,13 +52,22 @@ def heuristic(problem: Contraction, device: Device) -> triton.Config:
     sizes = [size for size in _tile_sizes(problem) if is_steady or size[0] == 128]
     for threads, values in sizes:
         fills_device = batch * m * n * max(depth // 1024, 1) >= threads * values * device.sm_count
-        if fills_device and (is_steady or values <= 64):
+        if fills_device and (is_steady or values <= _most_values(problem)):
             break
     blocks_per_sm = min(_SM_ACCUMULATOR_REGISTERS // (threads * values * registers), 4)
     step = _cache_line_depth(problem) * (2 if is_long_and_packed else 1)
     stages = 4 if registers == 1 else 3
     is_persistent = is_steady and not is_long_and_packed and min(m, n) > 64
     return _config(threads, values, step, stages, blocks_per_sm, is_persistent)
+
+
+def _most_values(problem: Contraction) -> int:
+    """Splitting into terms stalls a block, so more blocks beat a tall or a ragged wide tile."""
+    n, depth = problem.sizes[2:]
+    if problem.arithmetic.terms == 1:
+        return 64
+    is_ragged = n > 128 and 0 < n % 128 <= 64 and depth > 64
+    return 16 if n <= 16 else 32 if n <= 64 or is_ragged else 64
 
 
 def candidates(problem: Contraction, device: Device) -> list[triton.Config]:

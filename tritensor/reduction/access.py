@@ -13,6 +13,8 @@ from tritensor.reduction.problem import Reduction
 _GOOD_BYTES = 8  # Loads this wide keep up with memory, without a window's masks.
 _LONG_RUN_BYTES = 2048  # From here on, a window's two masked ends cost nothing.
 _STATE_REGISTERS = 16
+# Lines for each element of a vector. Fewer do not repay the realigning of a window's states.
+_WINDOWED_LINES, _GROUPED_LINES = 16, 64
 _NARROW_VECTORS = 4  # Fewer vectors than this across the columns leave a window mostly empty.
 
 
@@ -54,14 +56,18 @@ def choose_access(problem: Reduction) -> Access:
     windowed = Access(widest, itemsize, is_widest=True, windowed=True, skew=skew)
     is_good = aligned.vector * itemsize >= _GOOD_BYTES
     if problem.path != "outer":
+        # Among several runs every tile is masked, which beats only the narrowest plain loads.
+        if len(problem.reduced) > 1 and (width > 1 or not problem.computation.is_light):
+            return aligned
         shortest = _LONG_RUN_BYTES if is_good else 2 * VECTOR_BYTES
         return windowed if run.size * itemsize >= shortest else aligned
     lines, *slower = problem.reduced
-    if is_good or slower or lines.size < _NARROW_VECTORS * widest:
+    if is_good or slower or lines.size < _WINDOWED_LINES * widest:
         return aligned
     lines_touch = all(stride == run.size for stride in lines.strides[: len(problem.inputs)])
     if run.size < _NARROW_VECTORS * widest and lines_touch and len(dense) == len(problem.inputs):
-        return windowed._replace(group=widest)
+        is_long = lines.size >= _GROUPED_LINES * widest
+        return windowed._replace(group=widest) if is_long else aligned
     return windowed if run.size >= widest else aligned
 
 

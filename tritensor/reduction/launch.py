@@ -128,14 +128,14 @@ def _reduce(
     arguments["JOB"] = Job(computation.statistics, written, is_partial, device.overlaps_launches)
     grid = plan.tiles, plan.splits
     # Larger states, or short rows, need so many registers that more would leave too few blocks.
-    is_light = len(computation.part_dtypes) == 1 and (plan.path == "outer" or plan.tile.lanes >= 16)
+    spends_registers = computation.is_light and (plan.path == "outer" or plan.tile.lanes >= 16)
     return Launch(
         _KERNELS[plan.path],
         grid,
         (inputs, outputs),
         arguments,
         plan.block_size,
-        spends_registers=is_light,
+        spends_registers=spends_registers,
     )
 
 

@@ -34,6 +34,11 @@ class Computation:
         return tuple(dtype for statistic in self.statistics for dtype in statistic.part_dtypes)
 
     @property
+    def is_light(self) -> bool:
+        """Whether the whole state is one number."""
+        return len(self.part_dtypes) == 1
+
+    @property
     def result_dtypes(self) -> tuple[torch.dtype, ...]:
         return tuple(dtype for statistic in self.statistics for dtype in statistic.result_dtypes)
 

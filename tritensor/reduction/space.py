@@ -24,23 +24,26 @@ def key(problem: Reduction, device: Device) -> Key:
 def _weight(problem: Reduction) -> str:
     """How much state each value updates, which sets the registers and arithmetic it takes."""
     parts = len(problem.computation.part_dtypes)
-    return "light" if parts == 1 else "medium" if parts < 4 else "heavy"
+    return "light" if parts == 1 else "medium" if parts < 4 else "heavy" if parts < 6 else "many"
 
 
 def heuristic(problem: Reduction, device: Device) -> triton.Config:
     access = choose_access(problem)
-    values = count(problem.reduced) * count(problem.kept)
+    is_large = count(problem.reduced) * count(problem.kept) * access.itemsize > _LARGE_BYTES
     if problem.path == "outer":
         # A block ends by combining a whole line of states, so few long-lived blocks do best.
+        if is_large and _weight(problem) == "many":
+            return _config(problem, 256, 128, 2, 32)
         loads = 16 if access.vector == 1 else 8
-        column_lanes = 32 if values * access.itemsize > _LARGE_BYTES else 8
-        return _config(problem, 128, min(loads * access.vector, 64), 4, column_lanes)
+        return _config(problem, 128, min(loads * access.vector, 64), 4, 32 if is_large else 8)
     loads = 8 if problem.path == "full" and access.itemsize >= 4 else 4
     per_thread = max(loads * access.vector, 16)
     # Whole rows in a step or two where they fit; else one wave of blocks that share them out.
     blocks_per_sm = 64 if count(problem.reduced) <= 4 * 256 * per_thread else 4
-    if problem.path == "full" and _weight(problem) != "light":
-        blocks_per_sm = 2
+    if not problem.computation.is_light and (
+        problem.path == "full" or (blocks_per_sm == 4 and not is_large)
+    ):
+        blocks_per_sm = 2  # Combining each block's states is a large share of a short call.
     return _config(problem, 256, per_thread, blocks_per_sm, 0)
 
 

@@ -80,7 +80,7 @@ class Tile(Static):
 def inner_tile(problem: Reduction, access: Access, threads: int, loads: int, lanes: int) -> Tile:
     slots, results = slot_count(problem, access), ceil_power_of_2(count(problem.kept))
     run_bytes = problem.run.size * access.itemsize
-    is_long, is_light = slots >= _LONG_ROW_SLOTS, len(problem.computation.part_dtypes) == 1
+    is_long, is_light = slots >= _LONG_ROW_SLOTS, problem.computation.is_light
     if is_long or not is_light:
         # A few steps along a row make the padded last one, and combining the lanes, cost little.
         lanes = min(lanes, floor_power_of_2(slots // (loads * (2 if is_light else 3))))

@@ -52,38 +52,13 @@ def pack_kernel(
     at, inside = locate(view, corner, SHAPE, PACKING.load_vector, 1)
     stored = memory.load(source[0], at[0], inside, static(PACKING.element), PACKING.load_vector)
     place = locate(view, corner, SHAPE, PACKING.store_vector, PACKING.store_axis)
-    if PACKING.probed is None:
-        _store_planes(
-            stored,
-            BFLOAT16_SCALE,
-            planes[0],
-            place,
-            plane_stride,
-            static(PACKING.arithmetic),
-            PACKING,
-        )
-    else:
+    target = place, plane_stride
+    if PACKING.probed is not None:
         outcome = verdict(figures)
         if outcome[0]:
-            _store_planes(
-                stored,
-                outcome[1],
-                planes[1],
-                place,
-                plane_stride,
-                static(PACKING.probed),
-                PACKING,
-            )
-        else:
-            _store_planes(
-                stored,
-                BFLOAT16_SCALE,
-                planes[0],
-                place,
-                plane_stride,
-                static(PACKING.arithmetic),
-                PACKING,
-            )
+            _store_planes(stored, outcome[1], planes[1], target, static(PACKING.probed), PACKING)
+            return
+    _store_planes(stored, BFLOAT16_SCALE, planes[0], target, static(PACKING.arithmetic), PACKING)
 
 
 @triton.jit
@@ -91,11 +66,11 @@ def _store_planes(
     stored: tl.tensor,
     scale: tl.tensor,
     base: tl.tensor,
-    place: tl.tuple,
-    plane_stride: tl.tensor,
+    target: tl.tuple,
     ARITHMETIC: tl.constexpr,
     PACKING: tl.constexpr,
 ) -> None:
+    place, plane_stride = target
     at, inside = place
     planes = to_planes(stored, scale, static(PACKING.element), ARITHMETIC)
     for i in tl.static_range(len(planes)):

@@ -5,7 +5,6 @@ import torch
 import triton
 import triton.language as tl  # noqa: F401 - The interpreter looks for it beside a jit function.
 from support import DEVICE, assert_close, meta, random, run_python, wide
-from torch.autograd import forward_ad
 
 import tritensor as tt
 
@@ -26,7 +25,6 @@ BAD_CALLS = [
     (lambda x: tt.sum(x.to(torch.float8_e5m2fnuz)), NotImplementedError, "float8_e5m2fnuz"),
     (lambda x: tt.sum(x, dtype=torch.float8_e5m2), RuntimeError, "too narrow"),
     (lambda x: tt.sum(x[(None,) * 63]), RuntimeError, "65 axes"),
-    (lambda x: tt.sum(meta(3)), RuntimeError, "on meta"),
     (lambda x: tt.sum(x, where=x), TypeError, "bool tensor, got torch.float32"),
     (lambda x: tt.sum(x, where=x.T > 0), RuntimeError, r"\(6, 4\) does not broadcast to \(4, 6\)"),
     (lambda x: tt.mean(x.int()), RuntimeError, "mean needs .* got torch.int32"),
@@ -63,25 +61,6 @@ BAD_CALLS = [
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(random(4, 6))
-
-
-@pytest.mark.parametrize("call", [tt.sum, lambda x: tt.matmul(x, x.T)], ids=["sum", "matmul"])
-def test_an_input_that_needs_a_gradient_is_refused(call):
-    x = random(4, 6).requires_grad_()
-    with torch.no_grad():
-        assert torch.equal(call(x), call(x.detach()))
-    with pytest.raises(RuntimeError, match="requires grad"):
-        call(x)
-    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="requires grad"):
-        call(forward_ad.make_dual(x.detach(), x.detach()))
-
-
-def test_a_compiled_function_may_call_tritensor():
-    def function(x):
-        return tt.amax(x * 2, 1) + tt.einsum("ij,ij->i", x, x)
-
-    x = random(4, 6)
-    assert torch.equal(torch.compile(function, backend="eager")(x), function(x))
 
 
 def test_tensors_without_memory():

@@ -1,8 +1,10 @@
 """Autotuned Triton kernels for tensor reductions and contractions on PyTorch tensors."""
 
 from tritensor.autotuning.online import autotune
-from tritensor.contraction.api import contract, einsum, matmul, tensordot
+from tritensor.contraction.api import contract, einsum, matmul, tensordot, transpose
 from tritensor.explaining import explain
+from tritensor.integration.accelerate import accelerate
+from tritensor.integration.invariance import batch_invariant
 from tritensor.reduction.api import (
     all,
     amax,
@@ -40,6 +42,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Reducer",
+    "accelerate",
     "all",
     "amax",
     "amin",
@@ -48,6 +51,7 @@ __all__ = [
     "argmax",
     "argmin",
     "autotune",
+    "batch_invariant",
     "contract",
     "count_nonzero",
     "einsum",
@@ -72,6 +76,7 @@ __all__ = [
     "std_mean",
     "sum",
     "tensordot",
+    "transpose",
     "var",
     "var_mean",
     "vector_norm",

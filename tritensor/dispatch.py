@@ -1,13 +1,11 @@
-"""The one route from a public function to the GPU: call -> problem -> plan -> launch.
+"""Runs an operation on plain tensors: operation -> problem -> plan -> launch.
 
-A public function supplies `describe(input specs, out specs or None, *arguments)`, which checks
-the call and returns its problem. A warm call skips that, and all planning, by one look-up.
+A warm call skips the checks and all planning by one look-up.
 """
 
 import contextlib
 import functools
-import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,128 +14,114 @@ from torch import Tensor
 
 from tritensor import operands
 from tritensor.operands import Signature, signature
+from tritensor.operation import Form, Operation, Out, Steps, View, run_steps
 from tritensor.planning import Problem, make_plan
+from tritensor.reduction import fixed_order
 from tritensor.runtime import device as devices
 from tritensor.runtime import launcher
 
-Describe = Callable[..., Problem]
-Arguments = tuple[Hashable, ...]
 Interceptor = Callable[[Problem, Sequence[Tensor]], Sequence[Tensor] | None]
-"""Sees each call's problem and inputs first. If it returns results, nothing is launched."""
+"""Sees each operation's problem and inputs first. If it returns results, nothing is launched."""
 
-_interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
+interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
 
-_CACHED_CALLS = 4096
+CACHED_CALLS = 4096
 
 
-def run(
-    describe: Describe,
-    inputs: Sequence[Tensor],
-    arguments: Arguments,
-    out: Tensor | Sequence[Tensor] | None = None,
-) -> Sequence[Tensor]:
-    """The results of a call. `inputs` are its operands, then its epilogue's inputs."""
-    if torch.compiler.is_compiling():  # Addresses cannot be traced, so the graph breaks here.
-        return torch.compiler.disable(run)(describe, inputs, arguments, out)
+def run(operation: Operation, inputs: Sequence[Tensor], out: Out = None) -> Sequence[Tensor]:
     signatures = tuple(map(signature, inputs))
-    if out is not None or _interceptor.get() is not None:
-        return _run_with_checks(describe, inputs, signatures, arguments, out)
-    launch = _prepare(describe, signatures, None, arguments)
-    if launch is None:
-        return run(describe, [operands.with_memory(tensor) for tensor in inputs], arguments)
-    return launch(inputs, None)
+    written = None if out is None else _check_out(operation, inputs, signatures, out)
+    if intercept := interceptor.get():
+        stand_ins = intercept(_problem(operation, signatures, written), inputs)
+        if stand_ins is not None:
+            return stand_ins
+    launch = _prepare(operation, signatures, written)
+    if out is not None:
+        for tensor, spec in zip(out, _problem(operation, signatures, written).results, strict=True):
+            if tensor.shape != spec.shape:
+                # New storage, since an empty view's own may hold the inputs or other live data.
+                tensor.set_(tensor.new_empty(spec.shape))  # type: ignore[call-overload]
+        torch.autograd.graph.increment_version(out)
+    return launch(inputs, out)
+
+
+@functools.lru_cache(CACHED_CALLS)
+def steps_of(
+    call: Callable[..., Any], arguments: tuple[Any, ...], forms: tuple[Form, ...], invariant: bool
+) -> Steps:
+    return call(*arguments).steps(forms, invariant)
+
+
+@functools.lru_cache(CACHED_CALLS)
+def shortcut(
+    call: Callable[..., Any], arguments: tuple[Any, ...], invariant: bool, *inputs: Signature
+) -> launcher.Runner | None:
+    """All steps of a call as one function of its inputs, or None if they are meta tensors."""
+    forms = tuple(Form(spec.shape, spec.dtype) for spec in map(operands.spec, inputs))
+    steps = steps_of(call, arguments, forms, invariant)
+    if operands.common_device(inputs).type == "meta":
+        return None
+    if isinstance(steps, View) or [step.inputs for step in steps] != [tuple(range(len(inputs)))]:
+        return functools.partial(run_steps, steps, run)
+    return _prepare(steps[0].operation, inputs, None)
 
 
 @contextlib.contextmanager
 def intercepting(intercept: Interceptor) -> Iterator[None]:
-    token = _interceptor.set(intercept)
+    token = interceptor.set(intercept)
     try:
         yield
     finally:
-        _interceptor.reset(token)
+        interceptor.reset(token)
 
 
 def forget_plans() -> None:
     """Make later calls look their configuration up again."""
-    _problem.cache_clear()
-    _prepare.cache_clear()
+    for cache in (shortcut, _problem, _prepare):
+        cache.cache_clear()
 
 
-def integers(values: Iterable[Any], role: str) -> tuple[int, ...]:
-    """Plain ints, which look-ups can tell from the floats and bools that equal them."""
-    values = tuple(values)
-    if any(isinstance(value, bool) or not hasattr(value, "__index__") for value in values):
-        raise TypeError(f"{role} must consist of ints, got {values}")
-    return tuple(map(operator.index, values))
-
-
-def _run_with_checks(
-    describe: Describe,
+def _check_out(
+    operation: Operation,
     inputs: Sequence[Tensor],
     signatures: tuple[Signature, ...],
-    arguments: Arguments,
-    out: Tensor | Sequence[Tensor] | None,
-) -> Sequence[Tensor]:
-    problem = _problem(describe, signatures, None, arguments)
-    results = written = None
-    if out is not None:
-        results = tuple(out) if isinstance(out, list | tuple) else (out,)
-        written = tuple(map(signature, results))
-        operands.check_out(results, problem.results)
-        _check_overlap(results, inputs, len(problem.inputs))
-        written = tuple(
-            own if tensor.shape == spec.shape else operands.of_new(spec.shape, tensor)
-            for own, tensor, spec in zip(written, results, problem.results, strict=True)
-        )
-        problem = _problem(describe, signatures, written, arguments)
-
-    intercept = _interceptor.get()
-    if intercept is not None and (stand_ins := intercept(problem, inputs)) is not None:
-        return stand_ins
-    launch = _prepare(describe, signatures, written, arguments)
-    if launch is None:
-        return run(describe, [operands.with_memory(tensor) for tensor in inputs], arguments, out)
-    if results is not None:
-        for tensor, spec in zip(results, problem.results, strict=True):
-            if tensor.shape != spec.shape:
-                # New storage, since an empty view's own may hold the inputs or other live data.
-                tensor.set_(tensor.new_empty(spec.shape))
-        torch.autograd.graph.increment_version(results)
-    return launch(inputs, results)
-
-
-def _check_overlap(results: Sequence[Tensor], inputs: Sequence[Tensor], operand_count: int) -> None:
-    for i, result in enumerate(results):
-        for other in (*results[:i], *inputs[:operand_count]):
+    out: Sequence[Tensor],
+) -> tuple[Signature, ...]:
+    """The signatures that `out` will have once empty ones are resized."""
+    problem = _problem(operation, signatures, None)
+    operands.check_fit(out, problem.results)
+    for i, result in enumerate(out):
+        operands.check_writable(result)
+        for other in (*out[:i], *inputs[: len(problem.inputs)]):
             operands.check_disjoint(result, other)
         # An epilogue reads each element just before it is written, so it may read `out` itself.
-        for other in inputs[operand_count:]:
+        for other in inputs[len(problem.inputs) :]:
             if not operands.is_same_view(result, other):
                 operands.check_disjoint(result, other)
+    return tuple(
+        signature(tensor) if tensor.shape == spec.shape else operands.of_new(spec.shape, tensor)
+        for tensor, spec in zip(out, problem.results, strict=True)
+    )
 
 
-@functools.lru_cache(_CACHED_CALLS)
+@functools.lru_cache(CACHED_CALLS)
 def _problem(
-    describe: Describe,
-    inputs: tuple[Signature, ...],
-    out: tuple[Signature, ...] | None,
-    arguments: Arguments,
+    operation: Operation, inputs: tuple[Signature, ...], out: tuple[Signature, ...] | None
 ) -> Problem:
     out_specs = None if out is None else tuple(map(operands.spec, out))
-    return describe(tuple(map(operands.spec, inputs)), out_specs, *arguments)
+    return operation.describe(tuple(map(operands.spec, inputs)), out_specs)
 
 
-@functools.lru_cache(_CACHED_CALLS)
+@functools.lru_cache(CACHED_CALLS)
 def _prepare(
-    describe: Describe,
-    inputs: tuple[Signature, ...],
-    out: tuple[Signature, ...] | None,
-    arguments: Arguments,
-) -> launcher.Runner | None:
-    """Everything about a call but its addresses, or None if an input has no memory."""
+    operation: Operation, inputs: tuple[Signature, ...], out: tuple[Signature, ...] | None
+) -> launcher.Runner:
+    """Everything about an operation but its addresses."""
     device = operands.common_device(inputs + (out or ()))
     gpu = devices.describe(device)
+    problem = _problem(operation, inputs, out)
     if any(map(operands.lacks_memory, inputs)):
-        return None
-    plan = make_plan(_problem(describe, inputs, out, arguments), gpu)
-    return launcher.prepare(plan.program, device)
+        return lambda tensors, out: run(operation, [*map(operands.with_memory, tensors)], out)
+    if misfits := fixed_order.misfits(problem):
+        return lambda tensors, out: run(operation, fixed_order.with_copies(tensors, misfits), out)
+    return launcher.prepare(make_plan(problem, gpu).program, device)

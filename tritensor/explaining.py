@@ -33,12 +33,12 @@ def _trace(
 
     def record(problem: Problem, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         real = [tensor for tensor in inputs if not tensor.is_meta] or inputs
-        calls.append((problem, operands.common_device(list(map(operands.signature, real)))))
+        calls.append((problem, operands.one_device(tensor.device for tensor in real)))
         return [
             torch.empty_strided(spec.shape, spec.strides, dtype=spec.dtype, device="meta")
             for spec in problem.results
         ]
 
-    with dispatch.intercepting(record):
+    with dispatch.intercepting(record), torch.no_grad():
         function(*args, **kwargs)
     return calls

@@ -1,38 +1,45 @@
 """Reads the layout of a call's tensors, and refuses those that the kernels cannot serve."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from tritensor import dtypes
 from tritensor.layout import MAX_AXES, VECTOR_BYTES, TensorSpec
 
 Signature = tuple[Any, ...]
-"""A tensor's device, whether it has memory, then the fields of its `TensorSpec`."""
+"""A tensor's GPU index or other device, whether it has memory, then its `TensorSpec`'s fields."""
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _OVERLAP_WORK: Any = 10_000  # NumPy takes any bound, though its stubs name only -1 and 0.
+
+
+def is_traced(tensors: Sequence[Tensor]) -> bool:
+    """Whether torch's dispatcher must see what is done: for a mode, or tensors with no data."""
+    return torch._C._len_torch_dispatch_stack() > 0 or any(
+        tensor.is_meta
+        or type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+        or torch._is_functional_tensor(tensor)
+        for tensor in tensors
+    )
 
 
 def signature(tensor: Tensor) -> Signature:
     """All of a tensor that a warm call looks up, so it is made of the cheapest queries."""
-    if type(tensor) not in _PLAIN_TYPES or tensor.requires_grad or forward_ad._current_level >= 0:
-        _check_unusual(tensor)
     try:
         address, strides, dtype = tensor.data_ptr(), tensor.stride(), tensor.dtype
-        shape = tensor.shape
+        shape, offset = tensor.shape, tensor.storage_offset()
     except RuntimeError as error:
         kind = "nested" if tensor.is_nested else tensor.layout
         raise NotImplementedError(
             f"tritensor needs a dense tensor with memory of its own, got a {kind} one: {error}"
         ) from None
-    storage = address - tensor.storage_offset() * dtype.itemsize
+    storage = address - offset * dtype.itemsize if offset else address
     return (
-        tensor.device,
+        tensor.get_device() if tensor.is_cuda else tensor.device,
         storage > 0,
         shape,
         strides,
@@ -40,7 +47,7 @@ def signature(tensor: Tensor) -> Signature:
         address % VECTOR_BYTES,
         storage % VECTOR_BYTES,
         tensor.is_neg(),
-        tensor.is_conj(),
+        dtype.is_complex and tensor.is_conj(),
     )
 
 
@@ -50,37 +57,42 @@ def of_new(shape: tuple[int, ...], like: Tensor) -> Signature:
     return like.device, True, *dense._replace(negated=like.is_neg(), conjugated=like.is_conj())
 
 
-def _check_unusual(tensor: Any) -> None:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"expected a torch.Tensor, got {type(tensor).__name__}")
-    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-        raise NotImplementedError(f"tritensor does not serve {type(tensor).__name__} tensors")
-    needs_gradient = tensor.requires_grad and torch.is_grad_enabled()
-    if needs_gradient or forward_ad.unpack_dual(tensor).tangent is not None:
-        raise RuntimeError(
-            f"a tensor of shape {tuple(tensor.shape)} requires grad, and tritensor has no "
-            "derivatives: call it under torch.no_grad(), or detach the tensor"
-        )
+def integers(values: Iterable[Any], role: str) -> tuple[int, ...]:
+    """Plain ints, which look-ups can tell from the floats and bools that equal them."""
+    values = tuple(values)
+    if any(isinstance(value, bool) or not hasattr(value, "__index__") for value in values):
+        raise TypeError(f"{role} must consist of ints, got {values}")
+    return tuple(map(operator.index, values))
 
 
 def spec(tensor_signature: Signature) -> TensorSpec:
     _, _, shape, *fields = tensor_signature
-    described = TensorSpec(tuple(shape), *fields)
+    if torch.jit.is_tracing():
+        raise RuntimeError("torch.jit.trace cannot record tritensor; use torch.compile")
+    return checked(TensorSpec(tuple(shape), *fields))
+
+
+def checked(described: TensorSpec) -> TensorSpec:
     dtypes.require_served(described.dtype)
-    if len(shape) > MAX_AXES:
-        raise RuntimeError(f"got a tensor with {len(shape)} axes; the limit is {MAX_AXES}")
+    if (rank := len(described.shape)) > MAX_AXES:
+        raise RuntimeError(f"got a tensor with {rank} axes; the limit is {MAX_AXES}")
     if described.misalignment % described.dtype.itemsize:
         raise RuntimeError(f"a {described.dtype} tensor starts in the middle of an element")
     return described
 
 
 def common_device(signatures: Sequence[Signature]) -> torch.device:
-    devices = list(dict.fromkeys(device for device, *_ in signatures))
-    if len(devices) > 1:
+    places = (place for place, *_ in signatures)
+    return one_device(torch.device("cuda", p) if isinstance(p, int) else p for p in places)
+
+
+def one_device(devices: Iterable[torch.device]) -> torch.device:
+    distinct = list(dict.fromkeys(devices))
+    if len(distinct) > 1:
         raise RuntimeError(
-            f"expected all tensors on one device, got {' and '.join(map(str, devices))}"
+            f"expected all tensors on one device, got {' and '.join(map(str, distinct))}"
         )
-    return devices[0]
+    return distinct[0]
 
 
 def lacks_memory(tensor_signature: Signature) -> bool:
@@ -97,7 +109,7 @@ def with_memory(tensor: Tensor) -> Tensor:
     return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
 
 
-def check_out(out: Sequence[Tensor], results: Sequence[TensorSpec]) -> None:
+def check_fit(out: Sequence[Tensor], results: Sequence[TensorSpec | Tensor]) -> None:
     if len(out) != len(results):
         raise TypeError(f"out= has {len(out)} tensors, but there are {len(results)} results")
     for tensor, result in zip(out, results, strict=True):
@@ -105,17 +117,20 @@ def check_out(out: Sequence[Tensor], results: Sequence[TensorSpec]) -> None:
             raise RuntimeError(f"out= has dtype {tensor.dtype}, but the result {result.dtype}")
         if tensor.shape != result.shape and tensor.numel():
             raise RuntimeError(
-                f"out= has shape {tuple(tensor.shape)}, but the result {result.shape}; "
+                f"out= has shape {tuple(tensor.shape)}, but the result {tuple(result.shape)}; "
                 "only an empty out= is resized"
             )
-        if lacks_memory(signature(tensor)) and not tensor.is_meta:
-            raise RuntimeError(f"out= of shape {tuple(tensor.shape)} has no memory")
-        if tensor.is_inference() and not torch.is_inference_mode_enabled():
-            raise RuntimeError("out= is an inference tensor, which only inference mode may change")
-        if _overlaps_itself(tensor):
-            raise RuntimeError(
-                f"out= of shape {tuple(tensor.shape)} and strides {tensor.stride()} overlaps itself"
-            )
+
+
+def check_writable(out: Tensor) -> None:
+    if lacks_memory(signature(out)) and not out.is_meta:
+        raise RuntimeError(f"out= of shape {tuple(out.shape)} has no memory")
+    if out.is_inference() and not torch.is_inference_mode_enabled():
+        raise RuntimeError("out= is an inference tensor, which only inference mode may change")
+    if _overlaps_itself(out):
+        raise RuntimeError(
+            f"out= of shape {tuple(out.shape)} and strides {out.stride()} overlaps itself"
+        )
 
 
 def check_disjoint(written: Tensor, other: Tensor) -> None:

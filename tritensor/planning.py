@@ -12,6 +12,7 @@ from tritensor.contraction import launch as contraction_launch
 from tritensor.contraction import plan as contraction_plan
 from tritensor.contraction import space as contraction_space
 from tritensor.contraction.problem import Contraction
+from tritensor.reduction import fixed_plan
 from tritensor.reduction import launch as reduction_launch
 from tritensor.reduction import plan as reduction_plan
 from tritensor.reduction import space as reduction_space
@@ -98,8 +99,15 @@ def make_plan(problem: Problem, device: Device, config: triton.Config | None = N
     """The plan with `config`, or by default with the tuned or else the heuristic one."""
     steps = planner(problem)
     source = "given"
-    if config is None:
+    if isinstance(problem, Reduction) and problem.fixed is not None:
+        steps = steps._replace(plan=fixed_plan.plan)
+        config, source = fixed_plan.configuration(problem, device), "batch invariant"
+    elif config is None:
         tuned = store.find(device.name, steps.key(problem, device))
         config, source = tuned or (steps.heuristic(problem, device), "heuristic")
     plan = steps.plan(problem, config, device)
-    return Plan(plan.path, problem, config, source, plan, steps.program(plan, device))
+    program = steps.program(plan, device)
+    if problem.computation.rounds_alike:
+        launches = tuple(replace(launch, fuses=False) for launch in program.launches)
+        program = replace(program, launches=launches)
+    return Plan(plan.path, problem, config, source, plan, program)

@@ -56,7 +56,8 @@ def test_only_a_clear_win_that_holds_nearby_replaces_the_heuristic():
     heuristic, rival = (make_config(BLOCK_SIZE=n) for n in (128, 256))
     rival_times = {
         Key("clear", (10,)): 85,
-        Key("narrow", (10,)): 98,
+        Key("narrow", (10,)): 99,
+        Key("contraction/narrow", (10,)): 96,
         Key("brittle", (10,)): 85,
         Key("brittle", (11,)): 130,
     }
@@ -64,7 +65,7 @@ def test_only_a_clear_win_that_holds_nearby_replaces_the_heuristic():
         key: [trials.Trial(heuristic, 100), trials.Trial(rival, time)]
         for key, time in rival_times.items()
     }
-    assert list(smoothing.winners(measured).values()) == [rival, None, None, None]
+    assert list(smoothing.winners(measured).values()) == [rival, None, None, None, None]
 
 
 def test_the_shipped_table_has_exactly_the_sweeps_buckets():

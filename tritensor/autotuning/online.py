@@ -24,10 +24,12 @@ def autotune() -> Iterator[None]:
 
 
 def _tune(problem: Problem, inputs: Sequence[Tensor]) -> None:
-    device = operands.common_device([operands.signature(tensor) for tensor in inputs])
-    gpu = devices.describe(device)
+    device = operands.one_device(tensor.device for tensor in inputs)
     if device.type != "cuda" or not all(t.numel() and t.data_ptr() for t in inputs):
         return
+    if problem.computation.is_invariant:  # Its plan would not use the winner.
+        return
+    gpu = devices.describe(device)
     key = planner(problem).key(problem, gpu)
     with torch.cuda.device(device), torch.no_grad():
         if store.is_cached(gpu.name, key) or torch.cuda.is_current_stream_capturing():

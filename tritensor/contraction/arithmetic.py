@@ -90,5 +90,6 @@ def choose_arithmetic(
     elif allows_tf32:
         real = TF32
     else:
-        real = IEEE if products <= _SMALL_PRODUCTS else BFLOAT16_SPLIT
+        is_small = products <= _SMALL_PRODUCTS and not computation.is_invariant
+        real = IEEE if is_small else BFLOAT16_SPLIT
     return replace(real, is_complex=True, promotes=True) if accumulator.is_complex else real

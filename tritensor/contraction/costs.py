@@ -52,6 +52,10 @@ def is_thin(problem: Contraction) -> bool:
     return _as_reduction(problem) < min(estimates(problem).values(), default=math.inf)
 
 
+def copy_time(size: int) -> float:
+    return 2 * size / _MEMORY_BYTES
+
+
 def summary(problem: Contraction) -> str:
     times = [*estimates(problem).items(), ("reduction", _as_reduction(problem))]
     return ", ".join(f"{name} {time:.0f} us" for name, time in times)
@@ -61,6 +65,10 @@ def summary(problem: Contraction) -> str:
 def estimates(problem: Contraction) -> dict[Strategy, float]:
     """Microseconds for each strategy that can serve the problem."""
     strategies = [Strategy((a, b)) for a, b in itertools.product((False, True), repeat=2)]
+    if problem.computation.is_invariant:
+        # The probe would let one row choose another's arithmetic.
+        strategies = [s for s in strategies if _is_possible(problem, s)] or strategies[-1:]
+        return {strategy: _time(problem, strategy) for strategy in strategies}
     if problem.arithmetic.name == BFLOAT16_SPLIT.name and problem.sizes[3] >= _LEAST_PROBED_DEPTH:
         strategies.append(Strategy((True, True), probes=True))
     return {s: _time(problem, s) for s in strategies if _is_possible(problem, s)}

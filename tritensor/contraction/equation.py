@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-Labels = tuple[int, ...]
+from tritensor.operation import Labels
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _ELLIPSIS = "."
@@ -14,6 +14,18 @@ _ELLIPSIS = "."
 class Equation(NamedTuple):
     inputs: tuple[Labels, ...]
     output: Labels
+
+    @property
+    def contracts(self) -> bool:
+        """Whether products of different operands are summed."""
+        summed = [k for labels in self.inputs for k in set(labels) if k not in self.output]
+        return len(summed) > len(set(summed))
+
+    @property
+    def has_matrices(self) -> bool:
+        """Whether each of two operands has an axis of the result to itself."""
+        a, b = (set(labels).intersection(self.output) for labels in self.inputs)
+        return bool(a - b and b - a)
 
 
 def parse(text: str, ranks: Sequence[int]) -> Equation:

@@ -29,7 +29,9 @@ def arrange(
     for role, axis in axes:
         if axis.size > 1:
             groups[role].append(axis)
-    is_swapped = _should_swap(groups["rows"], groups["columns"])
+    # Swapping reorders the products of terms, and of real and imaginary parts.
+    may_swap = arithmetic.products == 1 or not computation.is_invariant
+    is_swapped = may_swap and _should_swap(groups["rows"], groups["columns"])
     if is_swapped:
         inputs, groups = inputs[::-1], _swapped(groups)
     specs = inputs + outputs
@@ -50,6 +52,9 @@ def arrange(
                 free[role], interleaved = pieces, (role, pieces[0].size, pieces[1].size)
         elif ratio < 1 and pieces[1].strides[RESULT] * specs[RESULT].dtype.itemsize < _SHORT_RUN:
             free[role] = pieces  # The second piece joins the other group's short runs of stores.
+    depth = _ordered(groups, "depth", specs, A, B)
+    if computation.is_invariant:
+        depth = merge(reversed(groups["depth"]), len(specs))
     return Contraction(
         inputs,
         is_swapped,
@@ -57,7 +62,7 @@ def arrange(
         _ordered(groups, "batch", specs, A, B, RESULT),
         free["rows"],
         free["columns"],
-        _ordered(groups, "depth", specs, A, B),
+        depth,
         interleaved,
         arithmetic,
         computation,

@@ -116,13 +116,19 @@ class _Builder:
         written = target.static.outputs
         scalar = replace(written, vectors=(1,) * len(written.vectors))
         target = target._replace(static=replace(target.static, outputs=scalar))
-        arguments = self._arguments(a, b, target, IEEE.like(problem.arithmetic)) | {
+        arguments = self._arguments(a, b, target, IEEE.like(problem.arithmetic))
+        split, depth = None, _REPAIR_DEPTH
+        if problem.computation.is_invariant:
+            split = replace(arguments["PRODUCT"], arithmetic=problem.arithmetic)
+            depth = plan.pipelines[problem.arithmetic].depth
+        arguments |= {
             "tile_shape": (Integer(plan.tile.rows), Integer(plan.tile.width)),
             "splits": Integer(plan.splits),
             "BLOCK_SIZE": _REPAIR_BLOCK_SIZE,
             "ELEMENTS_PER_THREAD": _REPAIR_ROWS * _REPAIR_COLUMNS // _REPAIR_BLOCK_SIZE,
             "COLUMNS": _REPAIR_COLUMNS,
-            "DEPTH": _REPAIR_DEPTH,
+            "DEPTH": depth,
+            "SPLIT_PRODUCT": split,
         }
         grid = min(plan.splits * plan.tiles, _REPAIR_BLOCKS_PER_SM * self.device.sm_count), 1
         buffers = a.buffer, b.buffer, target.buffer, self.flags

@@ -1,16 +1,18 @@
-"""Breaks an einsum into steps of one or two operands."""
+"""Orders an einsum as steps of one or two operands."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import opt_einsum
 
-from tritensor.contraction.equation import Equation, Labels
+from tritensor.contraction.equation import Equation
+from tritensor.operation import Labels
 
 MAX_OPERANDS = 64
+_NOMINAL_SIZE = 16
 
 
-class Step(NamedTuple):
+class Stage(NamedTuple):
     """Operands are numbered from the call's own, through the results of the steps so far."""
 
     operands: tuple[int, ...]
@@ -21,21 +23,23 @@ class Step(NamedTuple):
 
 
 def order(
-    equation: Equation, shapes: Sequence[Sequence[int]], has_epilogue: bool
-) -> tuple[Step, ...]:
+    equation: Equation, shapes: Sequence[Sequence[int]], has_epilogue: bool, is_invariant: bool
+) -> tuple[Stage, ...]:
     count = len(shapes)
     if count > MAX_OPERANDS:
         raise RuntimeError(f"einsum takes at most {MAX_OPERANDS} operands, got {count}")
     if count == 1:
-        return (Step((0,), equation),)
+        return (Stage((0,), equation),)
 
     labels = list(equation.inputs)
+    if is_invariant:  # The order may then depend on the equation alone.
+        shapes = [[_NOMINAL_SIZE] * len(shape) for shape in shapes]
     # A label of size 1 broadcasts, so it does not tie its operand to the others.
     sized = [
         {label: size for label, size in zip(own, shape, strict=True) if size != 1}
         for own, shape in zip(labels, shapes, strict=True)
     ]
-    steps: list[Step] = []
+    steps: list[Stage] = []
     pending = list(range(count))
 
     def still_needed(operands: Sequence[int]) -> set[int]:
@@ -45,7 +49,7 @@ def order(
         needed = still_needed(operands)
         result = {k: size for i in operands for k, size in sized[i].items() if k in needed}
         pending[:] = [i for i in pending if i not in operands] + [len(labels)]
-        steps.append(Step(operands, Equation(tuple(labels[i] for i in operands), tuple(result))))
+        steps.append(Stage(operands, Equation(tuple(labels[i] for i in operands), tuple(result))))
         labels.append(tuple(result))
         sized.append(result)
 
@@ -88,7 +92,9 @@ def _path(operands: list[dict[int, int]], output: Labels) -> Sequence[Sequence[i
     return opt_einsum.contract_path(text, *shapes, shapes=True, optimize="auto")[0]
 
 
-def _fuse_factors(steps: list[Step], sized: list[dict[int, int]], has_epilogue: bool) -> list[Step]:
+def _fuse_factors(
+    steps: list[Stage], sized: list[dict[int, int]], has_epilogue: bool
+) -> list[Stage]:
     """Fold a step that only scales the previous result into that step's epilogue."""
     count = len(sized) - len(steps)
     for i in range(len(steps) - 2 if has_epilogue else len(steps) - 1, 0, -1):
@@ -97,14 +103,14 @@ def _fuse_factors(steps: list[Step], sized: list[dict[int, int]], has_epilogue: 
             continue
         if sized[step.operands[0]].keys() <= sized[previous].keys() == sized[previous + 1].keys():
             equation = Equation(before.equation.inputs, step.equation.output)
-            steps[i - 1] = Step(
+            steps[i - 1] = Stage(
                 before.operands, equation, step.operands[0], step.equation.inputs[0]
             )
             steps[i:] = [_renumber(later, previous) for later in steps[i + 1 :]]
     return steps
 
 
-def _renumber(step: Step, last_unchanged: int) -> Step:
+def _renumber(step: Stage, last_unchanged: int) -> Stage:
     def number(operand: int) -> int:
         return operand - (operand > last_unchanged)
 
@@ -112,7 +118,7 @@ def _renumber(step: Step, last_unchanged: int) -> Step:
     return step._replace(operands=tuple(map(number, step.operands)), factor=factor)
 
 
-def _lay_out_for_consumers(steps: list[Step], count: int) -> tuple[Step, ...]:
+def _lay_out_for_consumers(steps: list[Stage], count: int) -> tuple[Stage, ...]:
     """Order each intermediate's axes as batch, free, summed for the step that reads it."""
     for i, step in enumerate(steps):
         inputs = list(step.equation.inputs)

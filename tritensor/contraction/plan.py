@@ -102,6 +102,8 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
     budget = device.shared_memory - _SHARED_MEMORY_RESERVE - staging * is_persistent
 
     depth, stages = _tile_depth(problem, config.kwargs["BLOCK_DEPTH"]), config.num_stages
+    if problem.computation.is_invariant:  # The depth of a step is where sums are rounded.
+        depth = _tile_depth(problem, problem.cache_line_depth)
     if tiles * splits <= device.sm_count:
         stages = _LONE_BLOCK_STAGES
     steps = ceil_div(problem.sizes[3], splits * depth)
@@ -171,6 +173,8 @@ def _fit(
             converted += planes
 
     (depth, stages), least = wanted, _least_depth(arithmetic)
+    if problem.computation.is_invariant and arithmetic.promotes:
+        least = depth
     while depth * (stages * per_stage + converted) > budget and (stages > 1 or depth > least):
         if stages > 3 or depth == least:
             stages -= 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tritensor.contraction.arithmetic import Arithmetic
-from tritensor.layout import Axes, TensorSpec, coarse_vector_width, count, select
+from tritensor.layout import CACHE_LINE_BYTES, Axes, TensorSpec, coarse_vector_width, count, select
 from tritensor.reduction.problem import Computation
 
 Role = Literal["batch", "rows", "columns", "depth"]
@@ -77,6 +77,10 @@ class Contraction:
     @property
     def sizes(self) -> tuple[int, int, int, int]:
         return count(self.batch), count(self.rows), count(self.columns), count(self.depth)
+
+    @property
+    def cache_line_depth(self) -> int:
+        return CACHE_LINE_BYTES // max(spec.dtype.itemsize for spec in self.inputs)
 
     def free(self, side: int) -> Axes:
         return self.rows if side == A else self.columns

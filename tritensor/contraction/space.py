@@ -6,7 +6,6 @@ from tritensor.autotuning.keys import Key, bucket, make_config
 from tritensor.contraction import costs
 from tritensor.contraction.arithmetic import FLOAT16_SPLIT
 from tritensor.contraction.problem import Contraction
-from tritensor.layout import CACHE_LINE_BYTES
 from tritensor.runtime.device import Device
 
 _ACCUMULATOR_REGISTERS = 128  # Of a thread's 255.
@@ -38,10 +37,6 @@ def _tile_sizes(problem: Contraction) -> list[tuple[int, int]]:
     return [(threads, values) for threads, values in _TILE_SIZES if values <= most]
 
 
-def _cache_line_depth(problem: Contraction) -> int:
-    return CACHE_LINE_BYTES // max(spec.dtype.itemsize for spec in problem.inputs)
-
-
 def heuristic(problem: Contraction, device: Device) -> triton.Config:
     batch, m, n, depth = problem.sizes
     registers = _registers_per_element(problem)
@@ -55,7 +50,7 @@ def heuristic(problem: Contraction, device: Device) -> triton.Config:
         if fills_device and (is_steady or values <= _most_values(problem)):
             break
     blocks_per_sm = min(_SM_ACCUMULATOR_REGISTERS // (threads * values * registers), 4)
-    step = _cache_line_depth(problem) * (2 if is_long_and_packed else 1)
+    step = problem.cache_line_depth * (2 if is_long_and_packed else 1)
     stages = 4 if registers == 1 else 3
     is_persistent = is_steady and not is_long_and_packed and min(m, n) > 64
     return _config(threads, values, step, stages, blocks_per_sm, is_persistent)
@@ -71,7 +66,7 @@ def _most_values(problem: Contraction) -> int:
 
 
 def candidates(problem: Contraction, device: Device) -> list[triton.Config]:
-    depth, registers = _cache_line_depth(problem), _registers_per_element(problem)
+    depth, registers = problem.cache_line_depth, _registers_per_element(problem)
     pipelines = [
         (depth, 3),
         (depth, 4),

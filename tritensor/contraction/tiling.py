@@ -18,6 +18,7 @@ _SIDES = (256, 128, 64, 32, 16)  # TMA copies no more than 256.
 _MIN_ROWS = 64
 _INT32_SAFE = 2**30
 _MAX_TRUNCATED_DEPTH = 2**16  # A tensor core's truncating adds lose half precision beyond this.
+_UNSPLIT_DEPTH, _FIXED_SPLIT_DEPTH = 16384, 4096  # Of a batch-invariant contraction.
 
 # Loading one row or column of a tile takes as long as this many of its products.
 _EDGE_COSTS = {"half": 64, BFLOAT16_SPLIT.name: 40, "float64": 12}
@@ -96,6 +97,8 @@ def split_count(problem: Contraction, tile: Tile, blocks: int, sm_count: int) ->
     """Enough splits for `blocks` blocks, while their partial sums cost little to write and read."""
     batch, m, n, depth = problem.sizes
     arithmetic = problem.arithmetic
+    if problem.computation.is_invariant and arithmetic != INT8:
+        return 1 if depth <= _UNSPLIT_DEPTH else min(depth // _FIXED_SPLIT_DEPTH, MAX_SPLITS)
     partial_bytes = sum(dtype.itemsize for dtype in problem.computation.part_dtypes)
     step_bytes = (tile.rows + tile.width) * arithmetic.planes * arithmetic.term_dtype.itemsize
     shortest = max(6 * tile.rows * tile.width * partial_bytes // step_bytes, 128)

@@ -38,6 +38,9 @@ def dense_inputs(problem: Reduction) -> tuple[bool, ...]:
 def choose_access(problem: Reduction) -> Access:
     run = problem.run
     dense = [i for i, is_dense in enumerate(dense_inputs(problem)) if is_dense]
+    if problem.fixed is not None and problem.path == "inner":
+        loaded = [problem.inputs[i] for i in problem.fixed.loaded] or problem.inputs
+        return Access(problem.fixed.vector, max(spec.dtype.itemsize for spec in loaded))
     if not dense or max(run.strides[: len(problem.inputs)]) > 1:
         return Access(1, max(spec.dtype.itemsize for spec in problem.inputs))
     itemsize = max(problem.inputs[i].dtype.itemsize for i in dense)
@@ -50,7 +53,7 @@ def choose_access(problem: Reduction) -> Access:
     width = math.gcd(widest, *widths)
     aligned = Access(width, itemsize, width == widest)
     skew = _common_skew(problem, dense, widest)
-    if aligned.is_widest or itemsize >= _GOOD_BYTES or skew is None:
+    if aligned.is_widest or itemsize >= _GOOD_BYTES or skew is None or problem.fixed is not None:
         return aligned
 
     windowed = Access(widest, itemsize, is_widest=True, windowed=True, skew=skew)
@@ -65,7 +68,8 @@ def choose_access(problem: Reduction) -> Access:
     if is_good or slower or lines.size < _WINDOWED_LINES * widest:
         return aligned
     lines_touch = all(stride == run.size for stride in lines.strides[: len(problem.inputs)])
-    if run.size < _NARROW_VECTORS * widest and lines_touch and len(dense) == len(problem.inputs):
+    can_group = lines_touch and len(dense) == len(problem.inputs) and lines.strides[-1] <= 1
+    if run.size < _NARROW_VECTORS * widest and can_group:
         is_long = lines.size >= _GROUPED_LINES * widest
         return windowed._replace(group=widest) if is_long else aligned
     return windowed if run.size >= widest else aligned

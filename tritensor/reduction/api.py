@@ -11,8 +11,9 @@ import torch
 import triton
 from torch import Tensor
 
-from tritensor import dispatch, dtypes
-from tritensor.reduction.call import describe
+from tritensor import dtypes, operands
+from tritensor.integration import routing
+from tritensor.reduction.call import ReductionCall
 from tritensor.reduction.reducer import Reducer
 
 Dim = int | Sequence[int] | None
@@ -58,7 +59,6 @@ def _reduce(
     keepdim: bool,
     options: Any,
     parameters: tuple[tuple[str, Any], ...] = _NO_PARAMETERS,
-    map: triton.JITFunction | None = None,
 ) -> Sequence[Tensor]:
     where = out = dtype = None
     if options:
@@ -76,8 +76,8 @@ def _reduce(
         dim = _axes(dim)
         if dim == () and wanted not in (("any",), ("all",)):
             dim = None  # torch reads no axes as all of them, except in any and all.
-    arguments = (wanted, dim, keepdim, dtype, map, where is not None, parameters)
-    return dispatch.run(describe, inputs, arguments, out)
+    arguments = (wanted, dim, keepdim, dtype, where is not None, parameters)
+    return routing.call(ReductionCall, arguments, inputs, out)
 
 
 _TAKE_INITIAL = ("amax", "amin", "aminmax", "max", "min", "nanmax", "nanmin")
@@ -91,7 +91,7 @@ def _dim(dim: Dim, options: Any) -> Dim:
 
 
 def _axes(dim: Any) -> tuple[int, ...]:
-    return dispatch.integers(dim if isinstance(dim, Sequence) else (dim,), "dim")
+    return operands.integers(dim if isinstance(dim, Sequence) else (dim,), "dim")
 
 
 def reduce(
@@ -101,6 +101,7 @@ def reduce(
     keepdim: bool = False,
     *,
     map: triton.JITFunction | None = None,
+    derivative: triton.JITFunction | None = None,
     correction: float = 1,
     ord: float = 2,
     initial: float | None = None,
@@ -110,6 +111,7 @@ def reduce(
 
     A statistic is a `Reducer` or the name of a function here. `map` is a `@triton.jit` function
     that makes one value from one value of each of the inputs, which broadcast together.
+    `derivative` takes the same arguments, and returns the map's derivative by each.
     Returns a tensor for one statistic with one result, and otherwise all results in a tuple.
     """
     tensors = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
@@ -120,7 +122,8 @@ def reduce(
     if not wanted:
         raise ValueError("reduce needs at least one statistic")
     parameters = (("correction", correction), ("order", ord), ("initial", initial))
-    results = _reduce(tensors, wanted, dim, keepdim, options, parameters, map)
+    functions = (("map", map), ("derivative", derivative))
+    results = _reduce(tensors, wanted, dim, keepdim, options, parameters + functions)
     return tuple(results) if several or len(results) > 1 else results[0]
 
 
@@ -183,7 +186,7 @@ def min(
 def _extremum(name: str, input: Tensor, dim: Dim, keepdim: bool, options: Any) -> Any:
     dim = _dim(dim, options)
     if dim is None:
-        return _reduce((input,), ("a" + name,), dim, keepdim, options)[0]
+        return _reduce((input,), ("a" + name,), dim, keepdim, options, (("nan_is_a_tie", True),))[0]
     return ValuesAndIndices(*_reduce((input,), (name,), dim, keepdim, options))
 
 

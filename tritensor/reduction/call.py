@@ -1,87 +1,61 @@
-"""Checks the arguments of a reduction and describes it as a problem."""
+"""Checks the arguments of a reduction, and states it as one operation."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
 
 from tritensor import dtypes
-from tritensor.layout import Axis, TensorSpec, broadcast_shapes, wrap_axes
+from tritensor.layout import wrap_axes
+from tritensor.operation import Form, Step, Steps
 from tritensor.reduction import statistics
-from tritensor.reduction.problem import Computation, Reduction, arrange
-from tritensor.reduction.reducer import Reducer, require_jit
+from tritensor.reduction.operation import Reduce
+from tritensor.reduction.reducer import Reducer, require_derivative, require_jit
 
 
-def describe(
-    inputs: tuple[TensorSpec, ...],
-    out: tuple[TensorSpec, ...] | None,
-    wanted: tuple[str | Reducer, ...],
-    dim: int | tuple[int, ...] | None,
-    keepdim: bool,
-    dtype: torch.dtype | None,
-    map: triton.JITFunction | None,
-    masked: bool,
-    parameters: tuple[tuple[str, Any], ...],
-) -> Reduction:
-    """`inputs` end with the mask if `masked`. `dim=None` is every axis, and `()` is none."""
-    operands = inputs[:-1] if masked else inputs
-    _check_operands(operands, map, inputs[-1] if masked else None)
-    shape = broadcast_shapes([spec.shape for spec in operands])
-    strides = [spec.broadcast_strides(shape, "where=") for spec in inputs]
-    axes = [Axis(size, tuple(own[i] for own in strides)) for i, size in enumerate(shape)]
-    dims = range(len(shape)) if dim is None else (dim if isinstance(dim, tuple) else (dim,))
-    reduced = sorted(wrap_axes(dims, len(shape)))[: len(shape)]
-    kept = [i for i in range(len(shape)) if i not in reduced]
+class ReductionCall(NamedTuple):
+    wanted: tuple[str | Reducer, ...]
+    dim: int | tuple[int, ...] | None
+    """None is every axis, and () is none."""
+    keepdim: bool
+    dtype: torch.dtype | None
+    masked: bool
+    """Whether the last input is the `where=` mask."""
+    options: tuple[tuple[str, Any], ...]
+    """Further fields of `Reduce`."""
 
-    common = dtypes.promote(*(spec.dtype for spec in operands))
-    if dtype is not None:
-        _check_dtype(dtype)
-    request = statistics.Request(
-        dtype or common,
-        dtype is not None,
-        math.prod(shape[i] for i in reduced),
-        masked,
-        map is not None,
-        **dict(parameters),
-    )
-    resolved = tuple(each for one in wanted for each in statistics.resolve(one, request))
-    empty = [i for i in reduced if shape[i] == 0]
-    if empty and any(statistic.needs_values for statistic in resolved):
-        raise EmptyReductionError(
-            f"cannot reduce axis {empty[0]} of shape {shape}: it is empty, and "
-            f"{' / '.join(str(one) for one in wanted)} has no identity"
+    def steps(self, forms: tuple[Form, ...], is_invariant: bool) -> Steps:
+        operands, options = forms[: len(forms) - self.masked], dict(self.options)
+        _check_map(options.get("map"), options.get("derivative"), len(operands))
+        if self.masked and forms[-1].dtype != torch.bool:
+            raise TypeError(f"where= must be a bool tensor, got {forms[-1].dtype}")
+        if self.dtype is not None:
+            _check_dtype(self.dtype)
+        rank = max(len(form.shape) for form in operands)
+        dims = (self.dim,) if isinstance(self.dim, int) else self.dim
+        reduced = sorted(wrap_axes(range(rank) if dims is None else dims, rank))[:rank]
+        operation = Reduce(
+            statistics.simple(self.wanted),
+            tuple(reduced),
+            bool(self.keepdim),
+            self.dtype,
+            self.masked,
+            is_invariant,
+            **options,
         )
-    # A map may turn complex inputs into the real values that dtype= describes.
-    maps_to_real = map is not None and common.is_complex and not request.dtype.is_complex
-    computation = Computation(resolved, None if maps_to_real else dtype, map, masked)
-
-    result_axes = range(len(shape)) if keepdim else kept
-    result_shape = [1 if i in reduced else shape[i] for i in result_axes]
-    results = out or tuple(TensorSpec.dense(result_shape, d) for d in computation.result_dtypes)
-    kept_axes = [
-        Axis(shape[i], axes[i].strides + tuple(spec.strides[place] for spec in results))
-        for place, i in enumerate(result_axes)
-        if i in kept
-    ]
-    return arrange(inputs, results, kept_axes, [axes[i] for i in reduced], computation)
+        return (Step(tuple(range(len(forms))), operation),)
 
 
-class EmptyReductionError(IndexError, RuntimeError):
-    """torch raises one or the other, by function and by whether an axis was named."""
-
-
-def _check_operands(
-    operands: tuple[TensorSpec, ...], map: triton.JITFunction | None, mask: TensorSpec | None
+def _check_map(
+    map: triton.JITFunction | None, derivative: triton.JITFunction | None, inputs: int
 ) -> None:
-    if mask is not None and mask.dtype != torch.bool:
-        raise TypeError(f"where= must be a bool tensor, got {mask.dtype}")
     if map is not None:
         require_jit(map, "map")
+    require_derivative(derivative, map, "map")
     arity = 1 if map is None else len(map.arg_names)
-    if len(operands) != arity:
+    if inputs != arity:
         takes = "without map= it takes 1" if map is None else f"{map.__name__} takes {arity}"
-        raise TypeError(f"got {len(operands)} inputs to reduce, but {takes}")
+        raise TypeError(f"got {inputs} inputs to reduce, but {takes}")
 
 
 def _check_dtype(dtype: torch.dtype) -> None:

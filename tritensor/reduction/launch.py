@@ -88,22 +88,26 @@ def _reduce(
     input_extents = [spec.extent for spec in problem.inputs]
     extents = input_extents + [spec.extent for spec in specs]
     values = count(problem.reduced)
+    indices = max(values, sum((axis.size - 1) * axis.strides[-1] for axis in problem.reduced))
     end = access.skew + input_extents[is_dense.index(True)] if access.windowed else 0
     cast = None if computation.cast is None else Element(computation.cast)
     elements = tuple(Element.of(spec, device) for spec in problem.inputs)
     arguments = {
         "BLOCK_SIZE": plan.block_size,
         "ELEMENTS_PER_THREAD": plan.elements_per_thread,
-        "slots": group_argument(_slot_axes(plan), [*input_extents, values]),
+        "slots": group_argument(_slot_axes(plan), [*input_extents, indices]),
         "run": Run(
             sized_integer(problem.run.size * access.group),
             Integer(access.skew),
             sized_integer(end),
-            sized_integer(problem.reduced[0].strides[-1], values),
+            sized_integer(problem.reduced[0].strides[-1], indices),
+            0 if problem.first_index is None else sized_integer(problem.first_index),
         ),
         "count": sized_integer(values),
         "TILE": plan.tile,
-        "INPUTS": Inputs(elements, is_dense, computation.masked, cast, computation.map),
+        "INPUTS": Inputs(
+            elements, is_dense, computation.masked, cast, computation.map, computation.context
+        ),
     }
     vectors = (1,) * len(specs)
     if plan.path == "outer":
@@ -117,7 +121,7 @@ def _reduce(
     elif plan.path == "inner":
         arguments["rows"] = group_argument(kept, extents)
 
-    is_partial = plan.splits > 1
+    is_partial = plan.splits > 1 or computation.is_unfinished
     epilogue = None if is_partial else computation.epilogue
     written = Outputs(
         tuple(Element.of(spec, device) for spec in specs),
@@ -146,4 +150,7 @@ def _slot_axes(plan: ReductionPlan) -> Axes:
         size, step = vectors_per_run(plan.problem, plan.access), plan.access.vector
     else:
         size, step = ceil_div(fastest.size, plan.access.group), plan.access.group
+    if fastest.strides[-1] > 1 and not slower:
+        # The kernels take a lone run's positions for its indices, which a shard's need not be.
+        slower = [fastest._replace(size=1)]
     return Axis(size, tuple(stride * step for stride in fastest.strides)), *slower

@@ -1,5 +1,6 @@
-"""Builds the launch that merges partial states, for split reductions and contractions alike."""
+"""Builds the launch that merges partial states, of split reductions, contractions and shards."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,9 +10,9 @@ from tritensor.jit.results import Outputs
 from tritensor.layout import Axis, TensorSpec, ceil_div, count, merge
 from tritensor.reduction.kernels.paths import merge_kernel
 from tritensor.reduction.kernels.states import Job
-from tritensor.reduction.problem import Computation
+from tritensor.reduction.problem import Computation, Reduction
 from tritensor.runtime.device import Device
-from tritensor.runtime.program import Launch, Pointer
+from tritensor.runtime.program import Launch, Pointer, Program, slot_pointers
 
 _ELEMENTS_PER_THREAD = 8
 
@@ -44,7 +45,8 @@ def merge_launch(
     block: Block | None = None,
 ) -> Launch:
     """Finishes results from partial states that lie in the order of `kept`."""
-    block = block or _choose_block(partials.splits, count(kept), device)
+    results = 1 if computation.is_invariant else count(kept)
+    block = block or _choose_block(partials.splits, results, device)
     elements = tuple(Element.of(spec, device) for spec in specs)
     written = Outputs(elements, (1,) * len(specs), computation.epilogue)
     arguments = {
@@ -54,10 +56,24 @@ def merge_launch(
         "BLOCK_SIZE": block.size,
         "ELEMENTS_PER_THREAD": _ELEMENTS_PER_THREAD,
         "SPLIT_LANES": block.split_lanes,
-        "JOB": Job(computation.statistics, written, False, device.overlaps_launches),
+        "JOB": Job(
+            computation.statistics, written, computation.is_unfinished, device.overlaps_launches
+        ),
     }
     tiles = ceil_div(count(kept), block.size * _ELEMENTS_PER_THREAD // block.split_lanes)
     return Launch(merge_kernel, (tiles, 1), (partials.arrays, outputs), arguments, block.size)
+
+
+def program(whole: Reduction, shape: Sequence[int], device: Device) -> Program:
+    """Finishes a reduction of shards. Each input is one part of the states, as [shard, *result]."""
+    computation, (shards, *result_shape) = whole.computation, shape
+    parts = tuple(TensorSpec.dense(shape, dtype) for dtype in computation.part_dtypes)
+    results = tuple(TensorSpec.dense(result_shape, dtype) for dtype in computation.result_dtypes)
+    inputs, outputs = slot_pointers(parts, results)
+    kept = Axis(math.prod(result_shape), (1,) * len(results))
+    partials = Partials(inputs, shards, count(whole.reduced))
+    launch = merge_launch(partials, outputs, results, [kept], computation, device)
+    return Program((launch,) if kept.size else (), len(parts), results, 0)
 
 
 def _choose_block(splits: int, results: int, device: Device) -> Block:

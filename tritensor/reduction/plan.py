@@ -74,11 +74,9 @@ def plan(problem: Reduction, config: triton.Config, device: Device) -> Reduction
     lanes = floor_power_of_2(slots // (loads * max(steps_per_block, 1)))
     if problem.path == "outer":
         tile = outer_tile(problem, access, threads, loads, lanes, config.kwargs["COLUMN_LANES"])
-        column_tiles = ceil_div(problem.run.size, tile.results_per_row)
-        tiles = ceil_div(count(problem.kept[1:]), tile.rows) * column_tiles
     else:
         tile = inner_tile(problem, access, threads, loads, lanes)
-        tiles = ceil_div(count(problem.kept), tile.rows)
+    tiles = tile_count(problem, tile)
 
     chunks = ceil_div(slots, tile.slots)
     passes = min(max(per_thread // (loads * access.vector), 1), floor_power_of_2(chunks))
@@ -90,6 +88,13 @@ def plan(problem: Reduction, config: triton.Config, device: Device) -> Reduction
     )
     splits = 1 if is_brief else _splits(problem, chunks, passes, to_fill_device)
     return ReductionPlan(problem, config, access, tile, passes, tiles, splits)
+
+
+def tile_count(problem: Reduction, tile: Tile) -> int:
+    if problem.path != "outer":
+        return ceil_div(count(problem.kept), tile.rows)
+    column_tiles = ceil_div(problem.run.size, tile.results_per_row)
+    return ceil_div(count(problem.kept[1:]), tile.rows) * column_tiles
 
 
 def _splits(problem: Reduction, chunks: int, passes: int, to_fill_device: int) -> int:

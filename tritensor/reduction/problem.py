@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 import triton
 
+from tritensor.jit.static import Static
 from tritensor.layout import Axes, Axis, TensorSpec, count, dense_strides, largest, merge
 from tritensor.reduction.reducer import Statistic
 
@@ -28,6 +30,16 @@ class Computation:
     map: triton.JITFunction | None = None
     masked: bool = False
     epilogue: triton.JITFunction | None = None
+    context: Static | None = None
+    """If given, the map is called as `map(values, context)`."""
+    is_unfinished: bool = False
+    """Whether the results are the parts of the states."""
+    is_invariant: bool = False
+
+    @property
+    def rounds_alike(self) -> bool:
+        """Whether different kernels must round alike. A derivative compares what two computed."""
+        return self.is_invariant or self.context is not None
 
     @property
     def part_dtypes(self) -> tuple[torch.dtype, ...]:
@@ -40,7 +52,35 @@ class Computation:
 
     @property
     def result_dtypes(self) -> tuple[torch.dtype, ...]:
+        if self.is_unfinished:
+            return self.part_dtypes
         return tuple(dtype for statistic in self.statistics for dtype in statistic.result_dtypes)
+
+    def over(self, length: int) -> "Computation":
+        """With the statistics' counts and indices settled, for this many values a result."""
+        index_dtype = torch.int32 if length < _INT32_INDICES else torch.int64
+        statistics = tuple(
+            dataclasses.replace(statistic, masked=self.masked, index_dtype=index_dtype)
+            for statistic in self.statistics
+        )
+        return dataclasses.replace(self, statistics=statistics)
+
+
+class FixedOrder(NamedTuple):
+    """How a batch-invariant reduction reads its inputs, whatever their layout."""
+
+    path: Path
+    vector: int = 1
+    loaded: tuple[int, ...] = ()
+    """The inputs that the inner path needs as aligned rows."""
+
+
+class Window(NamedTuple):
+    """Where a shard lies in the whole, along some axes."""
+
+    sizes: tuple[int, ...]
+    """Of the whole."""
+    starts: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -56,6 +96,9 @@ class Reduction:
     computation: Computation
     estimates: str = ""
     """For a contraction that is computed as a reduction, the costs that decided so."""
+    fixed: FixedOrder | None = None
+    first_index: int | None = None
+    """In a shard, the logical index of the first value."""
 
     @property
     def results(self) -> tuple[TensorSpec, ...]:
@@ -85,15 +128,20 @@ def arrange(
     kept: Sequence[Axis],
     reduced: Sequence[Axis],
     computation: Computation,
+    fixed: FixedOrder | None = None,
+    window: Window | None = None,
 ) -> Reduction:
     """Put axes in memory order. `reduced` comes in logical order, with the inputs' strides."""
     indexed = any(statistic.reducer.indexed for statistic in computation.statistics)
-    index_strides = dense_strides([axis.size for axis in reversed(reduced)], int(indexed))[::-1]
+    whole = [axis.size for axis in reduced] if window is None else window.sizes
+    index_strides = dense_strides(whole[::-1], int(indexed))[::-1]
+    first_index = None if window is None else sum(map(operator.mul, window.starts, index_strides))
     reduced = [
         Axis(axis.size, (*axis.strides, index_stride))
         for axis, index_stride in zip(reduced, index_strides, strict=True)
     ]
-    fastest = _fastest(inputs, outputs, kept, reduced)
+    fixed = fixed if count(reduced) > 1 else None
+    fastest = _fastest(inputs, outputs, kept, reduced if fixed is None else ())
     path: Path = "outer" if any(axis is fastest for axis in kept) else "inner"
     # Where results are many, a tile spans their fastest axis too, or each store would be apart.
     spans_result = path == "outer" and count(reduced) <= _FEW_VALUES
@@ -108,17 +156,20 @@ def arrange(
         return axis is not fastest, axis.strides[lead] or math.inf, axis.strides[-1]
 
     kept_axes = merge(sorted(kept, key=kept_order), len(inputs) + len(outputs))
-    reduced_axes = merge(sorted(reduced, key=reduced_order), len(inputs) + 1)
-    if count(kept_axes) == 1:
-        path = "full"
-
-    index_dtype = torch.int32 if count(reduced_axes) < _INT32_INDICES else torch.int64
-    statistics = tuple(
-        dataclasses.replace(statistic, masked=computation.masked, index_dtype=index_dtype)
-        for statistic in computation.statistics
+    if fixed is not None:
+        path, reduced = fixed.path, reduced[::-1]
+    else:
+        path, reduced = "full" if count(kept) == 1 else path, sorted(reduced, key=reduced_order)
+    return Reduction(
+        path,
+        inputs,
+        outputs,
+        kept_axes,
+        merge(reduced, len(inputs) + 1),
+        computation.over(math.prod(whole)),
+        fixed=fixed,
+        first_index=first_index,
     )
-    computation = dataclasses.replace(computation, statistics=statistics)
-    return Reduction(path, inputs, outputs, kept_axes, reduced_axes, computation)
 
 
 def _fastest(

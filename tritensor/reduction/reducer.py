@@ -33,6 +33,17 @@ def require_jit(function: Any, role: str) -> None:
         raise TypeError(f"{role} must be a @triton.jit function, got {function!r}")
 
 
+def require_derivative(derivative: Any, function: triton.JITFunction | None, role: str) -> None:
+    """If there is a derivative, it must be that of `function`, the call's map or epilogue."""
+    if derivative is None:
+        return
+    require_jit(derivative, "derivative")
+    if function is None or len(derivative.arg_names) != len(function.arg_names):
+        raise TypeError(
+            f"derivative={derivative.__name__} needs {role}=, and must take the same arguments"
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reducer:
     """A reduction, as `@triton.jit` functions that work on whole tiles.
@@ -54,12 +65,15 @@ class Reducer:
     """For each result: a dtype, or None for that of a sum of the values."""
     indexed: bool = True
     """Whether indices are used. Without them, axes can be merged in any order."""
+    derivative: triton.JITFunction | None = None
+    """`derivative(value, index, state, count)`: of each result by one value, at the final state."""
 
     def __post_init__(self) -> None:
         for role in ("combine", "lift", "finalise"):
             require_jit(getattr(self, role), f"a reducer's {role}")
-        if self.fold is not None:
-            require_jit(self.fold, "a reducer's fold")
+        for role in ("fold", "derivative"):
+            if getattr(self, role) is not None:
+                require_jit(getattr(self, role), f"a reducer's {role}")
         if not self.parts or not all(isinstance(part, int | float) for part in self.parts):
             raise TypeError(f"identity must be a number or a tuple of them, got {self.identity!r}")
         if self.state_dtypes is not None and len(self.state_dtypes) != len(self.parts):

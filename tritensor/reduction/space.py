@@ -33,9 +33,9 @@ def heuristic(problem: Reduction, device: Device) -> triton.Config:
     if problem.path == "outer":
         # A block ends by combining a whole line of states, so few long-lived blocks do best.
         if is_large and _weight(problem) == "many":
-            return _config(problem, 256, 128, 2, 32)
+            return make(problem, 256, 128, 2, 32)
         loads = 16 if access.vector == 1 else 8
-        return _config(problem, 128, min(loads * access.vector, 64), 4, 32 if is_large else 8)
+        return make(problem, 128, min(loads * access.vector, 64), 4, 32 if is_large else 8)
     loads = 8 if problem.path == "full" and access.itemsize >= 4 else 4
     per_thread = max(loads * access.vector, 16)
     # Whole rows in a step or two where they fit; else one wave of blocks that share them out.
@@ -44,7 +44,7 @@ def heuristic(problem: Reduction, device: Device) -> triton.Config:
         problem.path == "full" or (blocks_per_sm == 4 and not is_large)
     ):
         blocks_per_sm = 2  # Combining each block's states is a large share of a short call.
-    return _config(problem, 256, per_thread, blocks_per_sm, 0)
+    return make(problem, 256, per_thread, blocks_per_sm, 0)
 
 
 def candidates(problem: Reduction, device: Device) -> list[triton.Config]:
@@ -53,14 +53,14 @@ def candidates(problem: Reduction, device: Device) -> list[triton.Config]:
     per_thread = [n * max(vector, 2) for n in (2, 4, 8, 16) if 8 <= n * max(vector, 2) <= 128]
     sizes = itertools.product((128, 256) if is_outer else (128, 256, 512), per_thread)
     return [
-        _config(problem, threads, values, blocks_per_sm, lanes)
+        make(problem, threads, values, blocks_per_sm, lanes)
         for threads, values in dict.fromkeys([*sizes, (256, 128)])
         for lanes in ((8, 32) if is_outer else (0,))
         for blocks_per_sm in ((2, 4, 8, 32) if is_outer else (2, 4, 8, 64))
     ]
 
 
-def _config(
+def make(
     problem: Reduction, threads: int, per_thread: int, blocks_per_sm: int, column_lanes: int
 ) -> triton.Config:
     extra = {"COLUMN_LANES": column_lanes} if problem.path == "outer" else {}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -27,18 +27,26 @@ class Request(NamedTuple):
     correction: float = 1
     order: float = 2
     initial: float | None = None
+    for_gradient: bool = False
+    """Whether a spread also returns its mean, and logsumexp itself, in the accumulator's dtype."""
 
 
-def resolve(statistic: str | Reducer, request: Request) -> tuple[Statistic, ...]:
-    """What to compute for a name or a user's reducer."""
+def simple(wanted: tuple[str | Reducer, ...]) -> tuple[str | Reducer, ...]:
+    """Checks the names, and replaces those that stand for two statistics."""
+    for one in wanted:
+        if not isinstance(one, Reducer) and one not in _NAMED | _PAIRS:
+            raise ValueError(
+                f"unknown statistic {one!r}: expected a tritensor.Reducer or one of "
+                + ", ".join(_NAMED | _PAIRS)
+            )
+    return tuple(each for one in wanted for each in _PAIRS.get(one, (one,)))
+
+
+def resolve(statistic: str | Reducer, request: Request) -> Statistic:
+    """What to compute for a simple name or a user's reducer."""
     if isinstance(statistic, Reducer):
-        return (_custom(statistic, request),)
-    if statistic not in _NAMED:
-        raise ValueError(
-            f"unknown statistic {statistic!r}: expected a tritensor.Reducer or one of "
-            + ", ".join(_NAMED)
-        )
-    return tuple(make(statistic, request) for make in _NAMED[statistic])
+        return _custom(statistic, request)
+    return _NAMED[statistic](statistic, request)
 
 
 def _sum_dtype(request: Request) -> torch.dtype:
@@ -114,10 +122,10 @@ def _count_nonzero(name: str, request: Request) -> Statistic:
 def _spread(name: str, request: Request, takes_root: bool) -> Statistic:
     dtype = request.dtype
     _require_inexact(name, dtype)
-    reducer = moments.spread(takes_root, dtype.is_complex)
-    result = dtypes.arithmetic(dtype).to_real()
-    correction = float(request.correction)
-    return Statistic(reducer, dtypes.accumulator(dtype), (result,), parameter=correction)
+    reducer = moments.spread(takes_root, dtype.is_complex, request.for_gradient)
+    wide = dtypes.accumulator(dtype)
+    results = (dtypes.arithmetic(dtype).to_real(),) + (wide,) * request.for_gradient
+    return Statistic(reducer, wide, results, parameter=float(request.correction))
 
 
 def _vector_norm(name: str, request: Request) -> Statistic:
@@ -143,9 +151,10 @@ def _vector_norm(name: str, request: Request) -> Statistic:
 
 def _logsumexp(name: str, request: Request) -> Statistic:
     if dtypes.is_integral(request.dtype):
-        request = Request(torch.float32)
-    is_complex = request.dtype.is_complex
-    return _custom(logsumexp.COMPLEX_LOGSUMEXP if is_complex else logsumexp.LOGSUMEXP, request)
+        request = request._replace(dtype=torch.float32)
+    reducer = logsumexp.logsumexp(request.dtype.is_complex, twice=request.for_gradient)
+    wide = dtypes.accumulator(request.dtype)
+    return Statistic(reducer, wide, (_sum_dtype(request),) + (wide,) * request.for_gradient)
 
 
 Maker = Callable[[str, Request], Statistic]
@@ -162,33 +171,35 @@ _amax, _amin = partial(_extremum, largest=True), partial(_extremum, largest=Fals
 _argmax, _argmin = (partial(make, value=False, index=True) for make in (_amax, _amin))
 _var, _std = partial(_spread, takes_root=False), partial(_spread, takes_root=True)
 
-_NAMED: dict[str, tuple[Maker, ...]] = {
-    "sum": (_sum,),
-    "mean": (_mean,),
-    "prod": (_prod,),
-    "amax": (_amax,),
-    "amin": (_amin,),
-    "aminmax": (_amin, _amax),
-    "max": (partial(_amax, index=True),),
-    "min": (partial(_amin, index=True),),
-    "argmax": (_argmax,),
-    "argmin": (_argmin,),
-    "any": (partial(_logical, any_is_enough=True),),
-    "all": (partial(_logical, any_is_enough=False),),
-    "count_nonzero": (_count_nonzero,),
-    "var": (_var,),
-    "std": (_std,),
-    "var_mean": (_var, _mean),
-    "std_mean": (_std, _mean),
-    "vector_norm": (_vector_norm,),
-    "logsumexp": (_logsumexp,),
-    "nansum": (_skipping_nan(_sum),),
-    "nanmean": (_skipping_nan(_mean),),
-    "nanprod": (_skipping_nan(_prod),),
-    "nanmax": (_skipping_nan(_amax),),
-    "nanmin": (_skipping_nan(_amin),),
-    "nanargmax": (_skipping_nan(_argmax),),
-    "nanargmin": (_skipping_nan(_argmin),),
-    "nanvar": (_skipping_nan(_var),),
-    "nanstd": (_skipping_nan(_std),),
+_NAMED: dict[str, Maker] = {
+    "sum": _sum,
+    "mean": _mean,
+    "prod": _prod,
+    "amax": _amax,
+    "amin": _amin,
+    "max": partial(_amax, index=True),
+    "min": partial(_amin, index=True),
+    "argmax": _argmax,
+    "argmin": _argmin,
+    "any": partial(_logical, any_is_enough=True),
+    "all": partial(_logical, any_is_enough=False),
+    "count_nonzero": _count_nonzero,
+    "var": _var,
+    "std": _std,
+    "vector_norm": _vector_norm,
+    "logsumexp": _logsumexp,
+    "nansum": _skipping_nan(_sum),
+    "nanmean": _skipping_nan(_mean),
+    "nanprod": _skipping_nan(_prod),
+    "nanmax": _skipping_nan(_amax),
+    "nanmin": _skipping_nan(_amin),
+    "nanargmax": _skipping_nan(_argmax),
+    "nanargmin": _skipping_nan(_argmin),
+    "nanvar": _skipping_nan(_var),
+    "nanstd": _skipping_nan(_std),
+}
+_PAIRS: dict[Any, tuple[str, str]] = {
+    "aminmax": ("amin", "amax"),
+    "var_mean": ("var", "mean"),
+    "std_mean": ("std", "mean"),
 }

@@ -36,6 +36,8 @@ class Tile(Static):
     reduces_vector: bool
     windowed: bool
     group: int
+    halves_all_lanes: bool = False
+    """Whether lanes combine in an order of our own, where Triton's would follow the layout."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,7 +72,8 @@ class Tile(Static):
     @property
     def halvings(self) -> int:
         """How often the outer path can halve its lanes before threads run out of states."""
-        return min(self.lanes * self.group, self.vector).bit_length() - 1
+        most = self.lanes if self.halves_all_lanes else self.vector
+        return min(self.lanes * self.group, most).bit_length() - 1
 
     @property
     def values_per_pass(self) -> int:

@@ -52,6 +52,7 @@ class Specialisation(NamedTuple):
     block_size: int
     stages: int
     spends_registers: bool
+    fuses: bool
 
 
 def specialise(launch: Launch) -> Specialisation:
@@ -71,17 +72,18 @@ def specialise(launch: Launch) -> Specialisation:
         launch.block_size,
         launch.stages,
         launch.spends_registers,
+        launch.fuses,
     )
 
 
 def compile_for(specialisation: Specialisation, device: Device) -> CompiledKernel:
-    kernel, signature, constants, block_size, stages, spends_registers = specialisation
+    kernel, signature, constants, block_size, stages, spends_registers, fuses = specialisation
     source = ASTSource(kernel, dict(zip(kernel.arg_names, signature, strict=True)), dict(constants))
     options = {
         "num_warps": block_size // WARP_SIZE,
         "num_stages": stages,
         "launch_pdl": device.overlaps_launches,
-        "enable_fp_fusion": True,
+        "enable_fp_fusion": fuses,
     }
     if spends_registers:
         options["maxnreg"] = min(_BLOCK_REGISTERS // block_size, _THREAD_REGISTERS)

@@ -5,12 +5,15 @@ longer than a small kernel runs. Here everything but the addresses is worked out
 """
 
 import functools
+import itertools
+import operator
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 from triton.runtime.interpreter import TensorHandle
@@ -25,6 +28,8 @@ Runner = Callable[[Sequence[Tensor], Sequence[Tensor] | None], Sequence[Tensor]]
 
 _Step = Callable[[Sequence[Tensor], int], None]
 
+_CACHED_DESCRIPTORS = 8  # torch's allocator hands out the same few addresses again and again.
+
 
 def prepare(program: Program, device: torch.device) -> Runner:
     layouts = [(spec.shape, spec.strides, spec.dtype) for spec in program.results]
@@ -32,21 +37,15 @@ def prepare(program: Program, device: torch.device) -> Runner:
     first_result, index = program.operand_count, device.index
     if INTERPRETED:
         steps = [_interpreted(launch) for launch in program.launches]
-        empty, current_device, current_stream = _empty_on_cpu, lambda: index, lambda index: 0
+        empty, current_stream = _empty_on_cpu, lambda index: 0
     else:
         with torch.cuda.device(index):
             steps = [_compiled(launch, device) for launch in program.launches]
         # What Inductor's generated code calls; the public forms take three times as long.
         empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-        current_device, current_stream = (
-            torch._C._cuda_getDevice,
-            torch._C._cuda_getCurrentRawStream,
-        )
+        current_stream = torch._C._cuda_getCurrentRawStream
 
     def run(inputs: Sequence[Tensor], results: Sequence[Tensor] | None) -> Sequence[Tensor]:
-        if current_device() != index:
-            with torch.cuda.device(index):
-                return run(inputs, results)
         if results is None:
             results = [empty(*layout) for layout in layouts]
         slots = [*inputs]
@@ -60,41 +59,65 @@ def prepare(program: Program, device: torch.device) -> Runner:
             step(slots, stream)
         return results
 
-    return run
+    def run_on_own_gpu(
+        inputs: Sequence[Tensor], results: Sequence[Tensor] | None
+    ) -> Sequence[Tensor]:
+        if torch._C._cuda_getDevice() == index:
+            return run(inputs, results)
+        with torch.cuda.device(index):
+            return run(inputs, results)
+
+    return run if INTERPRETED or torch.cuda.device_count() == 1 else run_on_own_gpu
 
 
 def _compiled(launch: Launch, device: torch.device) -> _Step:
     kernel = compiler.load(launch, describe(device), device.index)
-    run, function, metadata = kernel.run, kernel.function, kernel.packed_metadata
+    start, function, header = kernel.run, kernel.function, (kernel.packed_metadata, *[None] * 3)
+    if triton.__version__.startswith("3.6."):
+        # Its wrapper takes a microsecond to find that these kernels need no memory from it.
+        start, header = start.launch, (False, start.launch_pdl, None, None, *header)
     x, y = launch.grid
-    binders = [_binder(buffer) for buffer in launch.buffers]
+    pointers = [(own.base,) if isinstance(own, Descriptor) else own for own in launch.buffers]
+    places = [(pointer.slot, pointer.offset) for own in pointers for pointer in own]
+    ends = itertools.accumulate(map(len, pointers), initial=0)
+    group = operator.itemgetter(*itertools.starmap(slice, itertools.pairwise(ends)))
+    bind = _with_descriptors(group, launch)
     fixed = compiler.map_leaves(
         lambda leaf, _: leaf.value if isinstance(leaf, Integer) else leaf,
         compiler.parameters(launch)[len(launch.buffers) :],
     )
 
     def step(slots: Sequence[Tensor], stream: int) -> None:
-        buffers = [bind(slots) for bind in binders]
-        run(x, y, 1, stream, function, metadata, None, None, None, *buffers, *fixed)
+        buffers = bind(tuple([slots[slot].data_ptr() + offset for slot, offset in places]))
+        start(*((x, y, 1, stream, function) + header + buffers + fixed))
 
     return step
 
 
-def _binder(buffer: tuple[Pointer, ...] | Descriptor) -> Callable[[Sequence[Tensor]], Any]:
-    if isinstance(buffer, Descriptor):
-        return functools.partial(_tensor_descriptor, buffer)
-    places = [(pointer.slot, pointer.offset) for pointer in buffer]
-    if len(places) == 1:
-        ((slot, offset),) = places
-        return lambda slots: (slots[slot].data_ptr() + offset,)
-    return lambda slots: tuple([slots[slot].data_ptr() + offset for slot, offset in places])
+class _Address(NamedTuple):
+    """As much of a tensor as a compiled kernel's descriptor reads."""
+
+    address: int
+    dtype: torch.dtype
+
+    def data_ptr(self) -> int:
+        return self.address
 
 
-def _tensor_descriptor(descriptor: Descriptor, tensors: Sequence[Tensor]) -> TensorDescriptor:
-    pointer = descriptor.base
-    base = tensors[pointer.slot]
-    if pointer.slot < 0:
-        base = base[pointer.offset : pointer.offset + pointer.dtype.itemsize].view(pointer.dtype)
+def _with_descriptors(group: Callable[[Any], Any], launch: Launch) -> Callable[[Any], Any]:
+    """`group` gives each buffer's addresses. This turns those of a descriptor into one."""
+
+    def maker(own: Descriptor) -> Callable[[tuple[int]], TensorDescriptor]:
+        cache = functools.lru_cache(_CACHED_DESCRIPTORS)
+        return cache(lambda address: _tensor_descriptor(own, _Address(address[0], own.base.dtype)))
+
+    if not any(isinstance(own, Descriptor) for own in launch.buffers):
+        return group
+    makers = [maker(own) if isinstance(own, Descriptor) else tuple for own in launch.buffers]
+    return lambda addresses: tuple(map(operator.call, makers, group(addresses)))
+
+
+def _tensor_descriptor(descriptor: Descriptor, base: Tensor | _Address) -> TensorDescriptor:
     return TensorDescriptor(base, descriptor.shape, descriptor.strides, list(descriptor.block))
 
 
@@ -106,8 +129,11 @@ def _interpreted(launch: Launch) -> _Step:
     def step(slots: Sequence[Tensor], stream: int) -> None:
         def argument(leaf: Any, path: compiler.Path) -> Any:
             match leaf:
-                case Descriptor():
-                    return _tensor_descriptor(leaf, [tensor.detach() for tensor in slots])
+                case Descriptor(base=Pointer(slot, dtype, offset)):
+                    base = slots[slot].detach()
+                    if slot < 0:
+                        base = base[offset : offset + dtype.itemsize].view(dtype)
+                    return _tensor_descriptor(leaf, base)
                 case Pointer():
                     return _scalar(leaf, slots[leaf.slot].data_ptr() + leaf.offset, "u64")
                 case Integer():

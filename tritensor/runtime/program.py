@@ -57,6 +57,8 @@ class Launch:
     stages: int = 1
     spends_registers: bool = False
     """Whether ptxas may use all registers. Left alone, it saves some by delaying loads."""
+    fuses: bool = True
+    """Whether multiplies and adds may fuse. Which ones do differs between variants of a kernel."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import static
 
 _BAND = tl.constexpr(8)  # Rows of tiles that run together, so that they share operands in L2.
+_UNSCALE = tl.constexpr(BFLOAT16_SCALE.value**-2)
 
 
 class Schedule(NamedTuple):
@@ -50,7 +51,7 @@ def contraction_kernel(
     """
     await_previous_kernel(PRODUCT.overlaps)
     SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS, DEPTH)
-    unscale = 1 / (BFLOAT16_SCALE * BFLOAT16_SCALE)
+    unscale = _UNSCALE
     if len(figures) > 0:
         serves, a_scale, b_scale = verdict(figures)
         if PRODUCT.arithmetic.name == "float16x3":
@@ -128,8 +129,12 @@ def repair_kernel(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     PRODUCT: tl.constexpr,
+    SPLIT_PRODUCT: tl.constexpr,
 ) -> None:
-    """Recomputes in plain float32, patch by patch, the tiles whose split sum was not finite."""
+    """Recomputes in plain float32, patch by patch, the tiles whose split sum was not finite.
+
+    With SPLIT_PRODUCT, finite elements keep their split sum, so that no row changes another.
+    """
     await_previous_kernel(PRODUCT.overlaps, True)
     SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS, DEPTH)
     across = tl.cdiv(tile_shape[1], COLUMNS)
@@ -149,7 +154,29 @@ def repair_kernel(
                         column + patch % across * COLUMNS,
                     )
                     totals = accumulate(a, b, a_view, b_view, corner, steps, 1.0, SHAPE, PRODUCT)[0]
+                    if SPLIT_PRODUCT is not None:
+                        scaled = accumulate(
+                            a,
+                            b,
+                            a_view,
+                            b_view,
+                            corner,
+                            steps,
+                            BFLOAT16_SCALE,
+                            SHAPE,
+                            SPLIT_PRODUCT,
+                        )
+                        totals = _where_finite(scaled[0], totals)
                     store(totals, outputs, output_view, corner, split, True, static(PRODUCT.target))
+
+
+@triton.jit
+def _where_finite(scaled: tl.tuple, plain: tl.tuple) -> tl.tuple:
+    is_finite = (tl.abs(scaled[0]) < float("inf")) & (tl.abs(scaled[-1]) < float("inf"))
+    chosen: tl.tuple = ()
+    for i in tl.static_range(len(plain)):
+        chosen += (tl.where(is_finite, scaled[i] * _UNSCALE, plain[i]),)
+    return chosen
 
 
 @triton.jit

@@ -24,6 +24,7 @@ class Inputs(Static):
     """Whether the last input is the `where=` mask."""
     cast: Element | None
     map: triton.JITFunction | None
+    context: Static | None
 
 
 class Run(NamedTuple):
@@ -35,6 +36,7 @@ class Run(NamedTuple):
     end: Any
     """Elements from that address to just past the input's last."""
     index_stride: Any
+    first_index: Any
 
 
 @triton.jit
@@ -78,8 +80,10 @@ def load_chunk(
         values = [convert(value, static(INPUTS.cast)) for value in values]
     if INPUTS.map is None:
         return values[0], selected
-    else:
+    elif INPUTS.context is None:
         return INPUTS.map(*values), selected
+    else:
+        return INPUTS.map(values, static(INPUTS.context)), selected
 
 
 @triton.jit

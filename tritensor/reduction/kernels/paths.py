@@ -272,7 +272,8 @@ def _absorb(
     if TILE.reduces_vector:
         origin = tl.broadcast_to(origin, (1, TILE.rows, TILE.lanes, 1, 1))
         origin = tl.reshape(origin, TILE.state_shape)
-    indices = origin.to(JOB.index_type), as_chunk(steps.to(JOB.index_type), TILE)
+    origin = (origin.to(JOB.index_type) + run.first_index).to(JOB.index_type)
+    indices = origin, as_chunk(steps.to(JOB.index_type), TILE)
     return absorb(states, values, indices, selected & as_chunk(inside, TILE), JOB)
 
 

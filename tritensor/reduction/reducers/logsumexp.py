@@ -1,10 +1,12 @@
 """logsumexp in one pass. The state is the peak, and the sum of exponentials relative to it."""
 
 import math
+from dataclasses import replace
 
 import triton
 import triton.language as tl
 
+from tritensor.jit.elements import Value
 from tritensor.reduction.reducer import Reducer, State
 from tritensor.reduction.reducers.arithmetic import magnitude
 
@@ -46,11 +48,6 @@ def _combine(a: State, b: State) -> State:
 
 
 @triton.jit
-def _logarithm(state: State, count: tl.tensor) -> tl.tensor:
-    return tl.log(state[1]) + _base(state[0])
-
-
-@triton.jit
 def _lift_complex(value: tl.tuple, index: tl.tensor) -> State:
     real, angle = value
     length = _exp(real - _base(real))
@@ -70,18 +67,25 @@ def _angle(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _complex_logarithm(state: State, count: tl.tensor) -> tl.tuple:
-    peak, real, imaginary = state
-    return _logarithm((peak, magnitude((real, imaginary))), count), _angle(real, imaginary)
+def _logarithm(state: State, count: tl.tensor) -> Value:
+    if len(state) == 2:
+        return tl.log(state[1]) + _base(state[0])
+    else:
+        return tl.log(magnitude(state[1:])) + _base(state[0]), _angle(state[1], state[2])
 
 
-LOGSUMEXP = Reducer(
-    identity=(-math.inf, 0), fold=_fold, combine=_combine, finalise=_logarithm, indexed=False
-)
-COMPLEX_LOGSUMEXP = Reducer(
-    identity=(-math.inf, 0, 0),
-    lift=_lift_complex,
-    combine=_combine,
-    finalise=_complex_logarithm,
-    indexed=False,
-)
+@triton.jit
+def _logarithm_twice(state: State, count: tl.tensor) -> tl.tuple:
+    result = _logarithm(state, count)
+    return result, result
+
+
+def logsumexp(is_complex: bool, twice: bool) -> Reducer:
+    """`twice` gives a second result, for a derivative to have in a wider dtype."""
+    finalise = _logarithm_twice if twice else _logarithm
+    real = Reducer(
+        identity=(-math.inf, 0), fold=_fold, combine=_combine, finalise=finalise, indexed=False
+    )
+    if is_complex:
+        return replace(real, identity=(-math.inf, 0, 0), lift=_lift_complex, fold=None)
+    return real

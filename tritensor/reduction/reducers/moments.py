@@ -6,8 +6,6 @@ so that no square overflows. `squares` sums the squared distances from the mean,
 by the pairwise formula of Chan, Golub and LeVeque. A complex state is two real ones.
 """
 
-from dataclasses import replace
-
 import triton
 import triton.language as tl
 
@@ -94,13 +92,32 @@ def _deviation(state: State, count: tl.tensor, CORRECTION: tl.constexpr) -> tl.t
     return square_root(variance) * scale
 
 
-def spread(takes_root: bool, is_complex: bool) -> Reducer:
+@triton.jit
+def _mean(state: State) -> Value:
+    real = state[1] + state[2] * binade(state[1])[0]
+    if len(state) == 8:
+        return real, state[5] + state[6] * binade(state[5])[0]
+    else:
+        return real
+
+
+@triton.jit
+def _variance_and_mean(state: State, count: tl.tensor, CORRECTION: tl.constexpr) -> tl.tuple:
+    return _variance(state, count, CORRECTION), _mean(state)
+
+
+@triton.jit
+def _deviation_and_mean(state: State, count: tl.tensor, CORRECTION: tl.constexpr) -> tl.tuple:
+    return _deviation(state, count, CORRECTION), _mean(state)
+
+
+def spread(takes_root: bool, is_complex: bool, with_mean: bool) -> Reducer:
     """Its parameter is the correction."""
-    reducer = Reducer(
+    finalisers = [[_variance, _variance_and_mean], [_deviation, _deviation_and_mean]]
+    return Reducer(
         identity=(0,) * (8 if is_complex else 4),
         fold=_fold,
         combine=_combine,
-        finalise=_variance,
+        finalise=finalisers[takes_root][with_mean],
         indexed=False,
     )
-    return replace(reducer, finalise=_deviation) if takes_root else reducer

@@ -1,0 +1,1 @@
+"""The derivatives of reductions and contractions, made of those same operations."""

@@ -1,0 +1,148 @@
+"""Each statistic's derivative, with torch's conventions at ties and zeros."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tritensor import dtypes
+from tritensor.derivatives import formulas
+from tritensor.derivatives.values import Slope, Values
+from tritensor.reduction.reducer import Reducer
+
+SlopeOf = Callable[[Values, Sequence[Tensor], Tensor], Slope]
+"""From the values, the statistic's results, and any tensor on their device."""
+
+
+class Rule(NamedTuple):
+    slopes: tuple[SlopeOf | None, ...]
+    """For each result, or None where it has no derivative."""
+    needs_values: bool = True
+    saved: tuple[int, ...] = ()
+    """The results that the slopes read."""
+    hidden: int = 0
+    """How many results, at the end, are made only for the derivative."""
+
+
+def _sum(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    return Slope()
+
+
+def _mean(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    count = values.count(like)
+    return Slope(divisor=count.clamp(min=1) if isinstance(count, Tensor) else count)
+
+
+def _prod(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    nonzero = values.statistic("prod", formulas.one_for_zero)
+    zero_sum = values.statistic("sum", formulas.only_zeros)
+    return Slope(formulas.product_slope, (nonzero, values.tally(formulas.is_zero), zero_sum))
+
+
+def _extremum(name: str, values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    """Ties share the gradient evenly."""
+    operation, peak = values.operation, results[0].detach()
+    if operation.map is not None:  # The result was rounded, and the mapped values were not.
+        peak = values.statistic(name, formulas.itself, initial=operation.initial)
+    if operation.nan_is_a_tie or operation.initial is not None or not values.are_all_present:
+        ties = values.tally(formulas.attains, peak).clamp(min=1)
+        return Slope(formulas.attained_slope, (peak,), ties)
+    return Slope(formulas.equal_slope, (peak,), values.tally(formulas.equals, peak))
+
+
+def _chosen(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    return Slope(formulas.chosen_slope, (values.indices(like.device), results[1]))
+
+
+def _freedom(values: Values, like: Tensor) -> Tensor | float:
+    count, correction = values.count(like), values.operation.correction
+    if isinstance(count, Tensor):
+        # An empty slice has no gradient, and a division by 0 would spoil its tangent.
+        return (count - correction).clamp(min=0).masked_fill(count == 0, 1)
+    return torch.sym_max(count - correction, 0)
+
+
+def _var(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    return Slope(formulas.spread_slope, (results[1],), _freedom(values, like) / 2, False)
+
+
+def _std(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    deviation = results[0].to(values.dtype.to_real())
+    divisor = (deviation * _freedom(values, like)).masked_fill(deviation == 0, math.inf)
+    return Slope(formulas.spread_slope, (results[1],), divisor, False)
+
+
+def _logsumexp(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    return Slope(formulas.softmax_slope, (results[1],))
+
+
+def _vector_norm(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    order, (norm,) = values.operation.order, results
+    slope = partial(Slope, is_holomorphic=False)
+    if order in (0, 1):
+        return slope(formulas.sign_slope if order else formulas.zero_slope)
+    if order == 2:
+        return slope(formulas.euclidean_slope, (norm,))
+    if math.isfinite(order):
+        exponent = norm.new_full((), order - 1, dtype=values.dtype.to_real())
+        return slope(formulas.power_slope, (norm, exponent))
+    peak = norm.detach()
+    if values.operation.map is not None or values.dtype.is_complex:
+        peak = values.statistic("amax" if order > 0 else "amin", formulas.magnitude)
+    ties = values.tally(formulas.magnitude_attains, peak).clamp(min=1)
+    return slope(formulas.peak_slope, (peak,), ties)
+
+
+def _custom(
+    reducer: Reducer, result: int, values: Values, results: Sequence[Tensor], like: Tensor
+) -> Slope:
+    """The final state is computed again, so that the forward pass need not keep it."""
+    record = values.record
+    operation = values.operation._replace(
+        wanted=(reducer,), keepdim=True, is_unfinished=True, for_gradient=False, layout=None
+    )
+    parts = list(record.apply(operation, [own.detach() for own in record.inputs], None))
+    count = parts.pop() if operation.masked else parts[0].new_full((), values.length)
+    state_size = len(parts) * isinstance(reducer.identity, tuple)
+    fields = state_size, result if len(reducer.result_dtypes) > 1 else None
+    extras = values.indices(like.device), count, *parts
+    return Slope(reducer.derivative, extras, user_fields=fields)
+
+
+_amax, _amin = (Rule((partial(_extremum, name),), saved=(0,)) for name in ("amax", "amin"))
+_with_index = Rule((_chosen, None), needs_values=False, saved=(1,))
+
+_RULES = {
+    "sum": Rule((_sum,), needs_values=False),
+    "mean": Rule((_mean,), needs_values=False),
+    "prod": Rule((_prod,)),
+    "amax": _amax,
+    "amin": _amin,
+    "max": _with_index,
+    "min": _with_index,
+    "var": Rule((_var, _mean), saved=(1,), hidden=1),
+    "std": Rule((_std, _mean), saved=(0, 1), hidden=1),
+    "vector_norm": Rule((_vector_norm,), saved=(0,)),
+    "logsumexp": Rule((_logsumexp, _logsumexp), saved=(1,), hidden=1),
+    "nanmax": _amax,
+    "nanmin": _amin,
+}
+_RULES |= {
+    f"nan{name}": _RULES[name]._replace(needs_values=True)
+    for name in ("sum", "mean", "prod", "var", "std")
+}
+_CONSTANT = Rule((None,), needs_values=False)
+
+
+def rule(statistic: str | Reducer) -> Rule:
+    if not isinstance(statistic, Reducer):
+        return _RULES.get(statistic, _CONSTANT)
+    return Rule(
+        tuple(
+            None if dtype and dtypes.is_integral(dtype) else partial(_custom, statistic, i)
+            for i, dtype in enumerate(statistic.result_dtypes)
+        )
+    )

@@ -1,0 +1,1 @@
+"""Fits the operations into torch: autograd, compilation, autocast, modes and DTensor."""

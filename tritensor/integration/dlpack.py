@@ -1,0 +1,20 @@
+"""Takes other libraries' arrays, such as CuPy's and JAX's, as tensors over the same memory."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def as_tensor(array: Any) -> Tensor:
+    if isinstance(array, Tensor):
+        if array.is_nested or array.layout != torch.strided:
+            kind = "nested" if array.is_nested else array.layout
+            raise NotImplementedError(f"tritensor needs a dense tensor, got a {kind} one")
+        return array
+    if not hasattr(array, "__dlpack__"):
+        raise TypeError(f"expected a torch.Tensor or a DLPack array, got {type(array).__name__}")
+    strides = getattr(array, "strides", None) or ()
+    if any(stride < 0 for stride in strides):  # torch.from_dlpack would abort the process.
+        raise ValueError(f"got an array with negative strides {strides}; pass a copy of it")
+    return torch.from_dlpack(array)

@@ -1,0 +1,62 @@
+"""Judges whether tritensor would run a call of torch faster. The figures are an H100's."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from tritensor.contraction import costs
+from tritensor.contraction.problem import A, B, Contraction, Matrix
+from tritensor.planning import Problem
+from tritensor.reduction.problem import Reduction
+from tritensor.runtime.device import INTERPRETED
+
+_MIB = 2**20
+
+# Below these sizes a call's time is the host's, where torch needs less for one launch.
+_PLAIN_BYTES, _COSTLY_BYTES = 24 * _MIB, 4 * _MIB
+_RECORDED_BYTES = 16 * _MIB  # Autograd through Python costs the host more again.
+_COSTLY = ("argm", "max", "min", "var", "std", "count", "vector_norm", "norm")
+_LEAST_COPYING = 0.25  # Of the product's time. Below it, cuBLAS's faster product outweighs it.
+_CUBLAS_ARITHMETIC = ("half", "float64", "tf32")
+_SEVERAL_LAUNCHES = ("einsum", "tensordot", "logsumexp", "nanmean")  # In torch.
+
+
+def is_plainly_too_small(name: str, input: object) -> bool:
+    """A quick first test, since every call that is left to torch pays for being looked at."""
+    if INTERPRETED or name in _SEVERAL_LAUNCHES or not isinstance(input, torch.Tensor):
+        return False
+    return input.numel() * input.itemsize < _COSTLY_BYTES
+
+
+def pays(name: str, problems: Sequence[Problem], is_recorded: bool) -> bool:
+    """In the interpreter nothing is faster, and all is taken so that it can be checked."""
+    if INTERPRETED:
+        return True
+    moved = sum(spec.footprint for own in problems for spec in own.inputs + own.results)
+    if is_recorded and moved < _RECORDED_BYTES:
+        return name == "logsumexp"
+    if name in ("einsum", "tensordot"):
+        return bool(problems) and (moved < _MIB or not all(map(_suits_torch, problems)))
+    least = _COSTLY_BYTES if name.startswith(_COSTLY) else _PLAIN_BYTES
+    return name in _SEVERAL_LAUNCHES or moved >= least
+
+
+def _suits_torch(problem: Problem) -> bool:
+    """Whether it is one elementwise pass, or a product for cuBLAS with little to copy first."""
+    if isinstance(problem, Reduction):
+        return math.prod(axis.size for axis in problem.reduced) == 1
+    if problem.arithmetic.name not in _CUBLAS_ARITHMETIC or min(problem.sizes[1:3]) < 64:
+        return False
+    return _copy_time(problem) < _LEAST_COPYING * min(costs.estimates(problem).values())
+
+
+def _copy_time(problem: Contraction) -> float:
+    operands = (problem.operand(side) for side in (A, B))
+    return costs.copy_time(sum(own.spec.footprint for own in operands if not _is_matrix(own)))
+
+
+def _is_matrix(operand: Matrix) -> bool:
+    """cuBLAS reads aligned matrices in place. Unaligned ones cost it about as much as a copy."""
+    is_aligned = operand.vector * operand.spec.dtype.itemsize >= torch.float64.itemsize
+    return is_aligned and operand.major[0].strides[0] == 1 and max(map(len, operand[1:])) == 1

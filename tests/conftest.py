@@ -1,6 +1,7 @@
 """Runs the suite compiled where there is a GPU, and in Triton's interpreter elsewhere."""
 
 import os
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
-from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
 
 from tritensor import dispatch
 from tritensor.autotuning import store
@@ -26,6 +27,8 @@ def _call_without_patching(self, *args, **kwargs):
 
 
 _call, InterpretedFunction.__call__ = InterpretedFunction.__call__, _call_without_patching
+# Half of the rest goes into overflow checks, whose results only debug mode looks at.
+interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
 
 
 def pytest_runtest_setup(item):

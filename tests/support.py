@@ -92,3 +92,33 @@ def run_python(*arguments, **variables):
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=environment | variables, capture_output=True, text=True)
+
+
+def floating(results):
+    results = [results] if isinstance(results, torch.Tensor) else results
+    return tuple(result for result in results if not dtypes.is_integral(result.dtype))
+
+
+def gradients(function, *inputs):
+    """Of a weighted sum of the results. The weights are exact in every dtype."""
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    results = floating(function(*inputs))
+    weights = [(torch.arange(r.numel()) % 7 + 1).view(r.shape).to(r) / 4 for r in results]
+    return torch.autograd.grad(results, inputs, weights, materialize_grads=True)
+
+
+def check_derivatives(function, *inputs, twice=True):
+    """Backward and forward mode against finite differences, singly and batched."""
+    inputs = [x.requires_grad_() for x in inputs]
+    options = {"check_batched_grad": True, "fast_mode": INTERPRETED, "check_undefined_grad": False}
+
+    def differentiable(*inputs):
+        return floating(function(*inputs))
+
+    assert torch.autograd.gradcheck(
+        differentiable, inputs, check_forward_ad=True, check_batched_forward_grad=True, **options
+    )
+    if twice:
+        assert torch.autograd.gradgradcheck(
+            differentiable, inputs, check_fwd_over_rev=True, **options
+        )

@@ -157,7 +157,8 @@ def _plan(operation: Contract, forms: tuple[Form, ...], operand: int, layout: La
 def _spread_out(tensor: Tensor, labels: Labels, wanted: Labels, shape: Sequence[int]) -> Tensor:
     """Expand along the labels that the tensor lacks, and put a repeated one's on the diagonal."""
     sizes = dict(zip(wanted, shape, strict=True))
-    tensor = tensor[*(slice(None) if k in labels else None for k in sizes)]
+    for axis, label in enumerate(sizes):
+        tensor = tensor if label in labels else tensor.unsqueeze(axis)
     tensor = tensor.expand(*sizes.values()) if sizes else tensor
     for axis, label in enumerate(wanted):
         if (first := wanted.index(label)) < axis:

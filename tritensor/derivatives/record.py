@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_batchedtensor, is_legacy_batchedtensor
 from torch.autograd import forward_ad
 
 from tritensor.operation import Apply
@@ -45,7 +46,7 @@ def is_recorded(tensors: Sequence[Tensor]) -> bool:
 
 def _has_tangent(tensor: Tensor) -> bool:
     # A tensor of vmap cannot be unpacked. The one that it wraps is asked in its turn.
-    is_batched = torch._C._functorch.is_batchedtensor(tensor)
+    is_batched = is_batchedtensor(tensor) or is_legacy_batchedtensor(tensor)
     return not is_batched and forward_ad.unpack_dual(tensor).tangent is not None
 
 

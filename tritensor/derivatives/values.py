@@ -70,15 +70,13 @@ class Values:
     def tally(
         self, test: triton.JITFunction, *extras: Tensor, like: Tensor | None = None
     ) -> Tensor:
-        """How many values of each result pass a test."""
-        tensors = [own.detach() for own in (*self._operands(like), *extras)]
+        """How many values of each result pass a test, whose `extras` are constants."""
+        tensors = [*self._operands(like, is_constant=True), *extras]
         return self._reduce("sum", Slope(test), tensors, self.dtype.to_real())
 
     def statistic(self, name: str, formula: triton.JITFunction, **options: Any) -> Tensor:
         """Of `formula(value)`. Only a sum and a product are differentiable."""
-        tensors = self._operands(None)
-        if name not in ("sum", "prod"):
-            tensors = [own.detach() for own in tensors]
+        tensors = self._operands(None, is_constant=name not in ("sum", "prod"))
         dtype = self.dtype.to_real() if formula is formulas.magnitude else self.dtype
         return self._reduce(name, Slope(formula), tensors, dtype, **options)
 
@@ -114,7 +112,7 @@ class Values:
         total = total if slope.divisor is None else total / slope.divisor
         return total if self.operation.keepdim else total.squeeze(self.operation.reduced)
 
-    def _operands(self, like: Tensor | None) -> list[Tensor]:
+    def _operands(self, like: Tensor | None, is_constant: bool = False) -> list[Tensor]:
         """Where the input is not saved, since no formula reads it: zeros beside `like`."""
         if self.operands[0] is None:
             assert like is not None
@@ -122,7 +120,7 @@ class Values:
         cast = self.operation.dtype
         return [
             own if cast is None or cast == dtypes.working(own.dtype) else own.to(cast)
-            for own in self.operands
+            for own in (map(Tensor.detach, self.operands) if is_constant else self.operands)
         ]
 
     def _reduce(
@@ -147,6 +145,7 @@ class Values:
             self.dtype.is_complex
             or tensors[0].is_complex()
             or torch._C._are_functorch_transforms_active()
+            or any(map(torch._C._functorch.is_legacy_batchedtensor, tensors))
             or is_recorded(tensors)
             or (may_fuse and not self.operation.is_invariant and operands.is_traced(tensors))
         )

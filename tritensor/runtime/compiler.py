@@ -84,6 +84,7 @@ def compile_for(specialisation: Specialisation, device: Device) -> CompiledKerne
         "num_stages": stages,
         "launch_pdl": device.overlaps_launches,
         "enable_fp_fusion": fuses,
+        "sanitize_overflow": False,  # Integers are meant to wrap, and the checks slow compiling.
     }
     if spends_registers:
         options["maxnreg"] = min(_BLOCK_REGISTERS // block_size, _THREAD_REGISTERS)

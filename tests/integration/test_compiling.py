@@ -1,0 +1,163 @@
+"""`torch.compile`, export, and tensors that have no data."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from support import DEVICE, gradients, meta, random
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import tritensor as tt
+from tritensor.runtime.device import INTERPRETED
+
+BACKEND = "aot_eager" if INTERPRETED else "inductor"
+
+
+@triton.jit
+def product(a, b):
+    return a * b
+
+
+@triton.jit
+def product_slopes(a, b):
+    return b, a
+
+
+@triton.jit
+def larger(a, b):
+    return tl.maximum(a, b)
+
+
+PEAK = tt.Reducer(identity=-float("inf"), combine=larger)
+
+FUNCTIONS = {
+    "sum": lambda x, w: tt.sum(x * w, (0, -1), keepdim=True),
+    "statistics": lambda x, w: tt.reduce(x + w, ("var", "max", "logsumexp", "nanmean"), 1),
+    "named results": lambda x, w: tt.aminmax(x, 0).max * tt.min(w, 0).values,
+    "masked": lambda x, w: tt.std(x * w, 1, correction=0, where=w > w.min()),
+    "norm": lambda x, w: tt.vector_norm(x * w, 3, 0) + tt.prod(x, 0),
+    "map": lambda x, w: tt.reduce((x, w), "mean", 1, map=product, derivative=product_slopes),
+    "reducer": lambda x, w: tt.reduce(x.detach(), PEAK, 0) * x * w,
+    "einsum": lambda x, w: tt.einsum("ij,kj,j->ki", x, x.cos(), w).relu(),
+    "view": lambda x, w: tt.einsum("ij->ji", x * w),
+    "tensordot": lambda x, w: tt.tensordot(x, x * w, ([0], [0])) + tt.contract(w, w, []),
+    "epilogue": lambda x, w: tt.matmul(
+        x.T, x, epilogue=product, derivative=product_slopes, epilogue_inputs=[w]
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_one_graph_serves_all_sizes_forward_and_backward(name):
+    function, counter = FUNCTIONS[name], CompileCounterWithBackend(BACKEND)
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend=counter)
+    for rows, columns in ((5, 7), (33, 4)):
+        x, w = (random(*s, dtype=torch.float64).requires_grad_() for s in [(rows, columns), [columns]])
+        torch.testing.assert_close(compiled(x, w), function(x, w))
+        torch.testing.assert_close(gradients(compiled, x, w), gradients(function, x, w))
+    assert counter.frame_count == 1
+
+
+def test_other_arguments_compile_again():
+    compiled = torch.compile(tt.reduce, fullgraph=True, backend=BACKEND)
+    x = random(4, 5, 6)
+    for dim in (0, 1, 2):
+        assert torch.equal(compiled(x, "amin", dim), x.amin(dim))
+    assert torch.equal(compiled(x, PEAK, 0), x.amax(0))
+    assert torch.equal(compiled(x, tt.Reducer(identity=1, combine=product), 0), tt.prod(x, 0))
+    for function in (product, larger):
+        assert torch.equal(compiled((x, -x), "amin", map=function), tt.reduce((x, -x), "amin", map=function))
+
+
+def test_the_settings_in_force_are_guarded(monkeypatch):
+    counter = CompileCounterWithBackend(BACKEND)
+    compiled = torch.compile(lambda x: tt.matmul(x, x), fullgraph=True, backend=counter)
+    x = random(32, 32)
+    compiled(x)
+    with tt.batch_invariant():
+        assert torch.equal(compiled(x), tt.matmul(x, x))
+    with torch.autocast(DEVICE.type, torch.bfloat16):
+        assert compiled(x).dtype == torch.bfloat16
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    assert torch.equal(compiled(x), tt.matmul(x, x))
+    assert counter.frame_count == 4
+
+
+def test_blocks_inside_a_compiled_function():
+    def function(x):
+        with tt.batch_invariant():
+            return tt.sum(x, 1)
+
+    x = random(3, 500)
+    assert torch.equal(torch.compile(function, fullgraph=True, backend=BACKEND)(x), function(x))
+
+
+def test_out_is_written():
+    x, out = random(5, 7), torch.zeros(7, 2, device=DEVICE)
+    torch.compile(lambda: tt.amax(x, 0, out=out[:, 1]), fullgraph=True, backend=BACKEND)()
+    assert torch.equal(out[:, 1], x.amax(0)) and not out[:, 0].any()
+
+
+def test_a_size_that_depends_on_data():
+    def function(x):
+        return tt.sum(x[x[:, 0] > 0], 0)
+
+    x = random(9, 4)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        result = torch.compile(function, fullgraph=True, backend=BACKEND)(x)
+    torch.testing.assert_close(result, function(x))
+
+
+def test_an_exported_module_runs_and_trains():
+    class Pool(torch.nn.Module):
+        def forward(self, x):
+            return tt.logsumexp(tt.einsum("ij,kj->ik", x, x), 1)
+
+    shapes = [{0: torch.export.Dim.DYNAMIC}]
+    exported = torch.export.export(Pool(), (random(5, 7),), dynamic_shapes=shapes).module()
+    x = random(9, 7)
+    torch.testing.assert_close(gradients(exported, x), gradients(Pool(), x))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_meta_and_fake_results_look_like_real_ones(name):
+    def looks(x, w):
+        results = FUNCTIONS[name](x, w)
+        results = [results] if isinstance(results, torch.Tensor) else results
+        return [(own.shape, own.stride(), own.dtype, own.device == x.device) for own in results]
+
+    x, w = random(40, 24, dtype=torch.bfloat16).T, random(40, dtype=torch.bfloat16)
+    expected = looks(x, w)
+    assert looks(meta(40, 24, dtype=x.dtype).T, meta(40, dtype=x.dtype)) == expected
+    with FakeTensorMode() as mode:
+        assert looks(mode.from_tensor(x), mode.from_tensor(w)) == expected
+
+
+@pytest.mark.parametrize("name", ["sum", "statistics", "map", "einsum", "epilogue"])
+def test_opcheck(name):
+    class Recording(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if function is torch.ops.tritensor.run.default:
+                calls.append(args)
+            return function(*args, **kwargs or {})
+
+    calls, inputs = [], (random(5, 7), random(7))
+    with Recording():
+        FUNCTIONS[name](*inputs)
+    assert calls
+    for tensors, operation in calls:
+        tensors = [tensor.clone().requires_grad_() for tensor in tensors]
+        torch.library.opcheck(torch.ops.tritensor.run.default, (tensors, operation))
+
+
+def test_the_older_tracer_is_refused():
+    with pytest.raises(RuntimeError, match=r"torch\.jit\.trace cannot record"):
+        tt.sum(x := random(3))
+        torch.jit.trace(lambda x: tt.sum(x), x)

@@ -1,5 +1,6 @@
 """Inputs, references and comparisons that the tests share."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -18,6 +19,7 @@ H100 = Device("NVIDIA H100 80GB HBM3", 90, 132, 227 * 1024, has_tma=True)
 A100 = Device("NVIDIA A100", 80, 108, 163 * 1024, has_tma=False)
 L4 = Device("NVIDIA L4", 89, 58, 99 * 1024, has_tma=False)
 
+KERNELS = ["contraction", "full", "inner", "merge", "outer", "pack", "repair"]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 COMPLEX = [torch.complex64, torch.complex128]
 INTEGERS = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -86,11 +88,20 @@ def force_config(monkeypatch, config):
     dispatch.forget_plans()
 
 
-def run_python(*arguments, **variables):
+@contextlib.contextmanager
+def tf32():
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = "none"
+
+
+def run_python(*arguments, under=(), **variables):
     """Run Python without the interpreter that the suite may have turned on."""
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-    command = [sys.executable, *map(str, arguments)]
+    command = [*under, sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=environment | variables, capture_output=True, text=True)
 
 

@@ -3,13 +3,17 @@
 import json
 
 import charts
+import functions
+import programs
 import pytest
 import report
 import torch
 import workloads
-from support import ROOT, run_python
+from support import DEVICE, ROOT, run_python
 
+import tritensor as tt
 from tritensor import cli
+from tritensor.autotuning.cases import as_tuple
 
 
 def test_the_demo_runs_each_kernel_wherever_it_is():
@@ -40,7 +44,26 @@ def test_random_cases_follow_their_seed():
 def test_the_documented_figures_are_those_of_the_recorded_run(tmp_path):
     recorded = json.loads((ROOT / "tuning" / "results" / "benchmark.json").read_text())
     rows, page = recorded["cases"], (ROOT / "docs" / "benchmarks.md").read_text()
-    assert all(row["libraries"]["tritensor"]["right"] for row in rows)
-    assert report.groups_table(rows) in page and report.targets_table(rows) in page
+    assert not report.wrong(rows)
+    assert all(table in page for table in report.summaries(rows))
     charts.benchmark_chart(report.group_ratios(rows), recorded["gpu"], tmp_path / "chart.png")
     assert (tmp_path / "chart.png").stat().st_size
+
+
+@pytest.mark.parametrize("name", functions.NAMES)
+def test_the_benchmark_pairs_each_function_with_its_like(name):
+    case, ours, torchs = functions.pair(name, "4 KB")
+    inputs = [x.double() for x in case.inputs(DEVICE)]
+    torch.testing.assert_close(as_tuple(ours(*inputs)), as_tuple(torchs(*inputs)))
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"), [("pair_block", (3, 2)), ("dmrg", (3, 2, 2)), ("statistics", (1, 1))]
+)
+def test_the_programs_give_the_same_results_when_accelerated(name, sizes):
+    with DEVICE:
+        inputs = getattr(programs, f"{name}_inputs")(*sizes)
+    inputs = [x.double() if x.is_floating_point() else x for x in inputs]
+    program, block = getattr(programs, name), tt.accelerate()
+    torch.testing.assert_close(block(program)(*inputs), program(*inputs))
+    assert block.taken

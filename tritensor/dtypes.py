@@ -4,6 +4,7 @@ import torch
 import triton.language as tl
 
 FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+_UNMIXED = (*FLOAT8, torch.uint16, torch.uint32, torch.uint64)
 
 # What a kernel's pointer points at. Triton has no complex types, and older GPUs no float8, so
 # those are read as bits, or as two reals.
@@ -67,9 +68,9 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
 
 
 def promote(*dtypes: torch.dtype) -> torch.dtype:
-    """torch's common dtype, with float8 counted as float32 where it meets another dtype."""
+    """torch's common dtype. One that torch cannot mix with another counts as its sum's there."""
     common, *others = dict.fromkeys(dtypes)
     for other in others:
-        pair = [torch.float32 if dtype in FLOAT8 else dtype for dtype in (common, other)]
+        pair = [arithmetic(dtype) if dtype in _UNMIXED else dtype for dtype in (common, other)]
         common = torch.promote_types(*pair)
     return common

@@ -1,6 +1,7 @@
 """Reads the layout of a call's tensors, and refuses those that the kernels cannot serve."""
 
 import operator
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -25,6 +26,11 @@ def is_traced(tensors: Sequence[Tensor]) -> bool:
         or torch._is_functional_tensor(tensor)
         for tensor in tensors
     )
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")  # Importing it takes a second.
+    return module is not None and isinstance(tensor, module.DTensor)
 
 
 def signature(tensor: Tensor) -> Signature:

@@ -49,7 +49,7 @@ class Labelling(NamedTuple):
 
     def sizes(self, shapes: Sequence[Sequence[int]]) -> dict[int | None, int]:
         """By label. They may be symbolic."""
-        sizes: dict[int | None, int] = {None: 1}
+        sizes: dict[int | None, int] = dict.fromkeys((None, *self.output), 1)
         for labels, shape in zip(self.inputs, shapes, strict=True):
             for label, size in zip(labels, shape, strict=True):
                 if label not in sizes or example(size) != 1:

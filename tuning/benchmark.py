@@ -3,15 +3,15 @@
 import argparse
 import importlib.metadata
 import json
-import multiprocessing
 import os
 import re
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import charts
+import growth
+import interfaces
+import jobs
 import measuring
 import peers
 import report
@@ -32,35 +32,35 @@ def main() -> int:
         *workloads.contractions(),
         *workloads.random_contractions(arguments.random_contractions, arguments.seed),
     ]
-    cases = [case for case in cases if _matches(arguments.only, case)]
-    if not cases:
-        sys.exit(f"No case matches {arguments.only!r}.")
-    gpu = require_gpu()
     libraries = list(dict.fromkeys(["tritensor", "torch", *arguments.peers]))
-    entries = [
-        (case, libraries[:2] if _matches(arguments.torch_only, case) else libraries)
+    wanted = [
+        measuring.job(case, libraries[:2] if _matches(arguments.torch_only, case) else libraries)
         for case in cases
     ]
-    rows = _measure(entries, min(arguments.workers, len(cases)))
+    wanted += [*interfaces.all_jobs(), *growth.all_jobs()]
+    wanted = [job for job in wanted if _matches(arguments.only, job)]
+    if not wanted:
+        sys.exit(f"No case matches {arguments.only!r}.")
+    gpu = require_gpu()
+    rows = jobs.run(wanted, min(arguments.workers, len(wanted)))
 
-    packages = {"triton", *(name.partition(".")[0] for name in libraries)} - {"tritensor", "cupy"}
+    packages = {"triton", *(name.partition(".")[0] for name in libraries)} - {*peers.OURS, "cupy"}
     versions = {name: importlib.metadata.version(name) for name in sorted(packages)}
     heading = json.dumps({"gpu": gpu.name, "versions": versions, "seed": arguments.seed})
     arguments.results.mkdir(parents=True, exist_ok=True)
     lines = ",\n".join(map(json.dumps, rows))
     (arguments.results / "benchmark.json").write_text(f'{heading[:-1]}, "cases": [\n{lines}\n]}}\n')
-    charts.benchmark_chart(report.group_ratios(rows), gpu.name, arguments.results / "benchmark.png")
-    print(
-        report.cases_table(rows), report.groups_table(rows), report.targets_table(rows), sep="\n\n"
-    )
+    if ratios := report.group_ratios(rows):
+        charts.benchmark_chart(ratios, gpu.name, arguments.results / "benchmark.png")
+    print(report.cases_table(rows), *report.summaries(rows), sep="\n\n")
 
-    wrong = [row["name"] for row in rows if not row["libraries"]["tritensor"]["right"]]
+    wrong = report.wrong(rows)
     if wrong:
         print(f"Wrong results: {', '.join(wrong)}", file=sys.stderr)
     return 1 if wrong else 0
 
 
-def _matches(pattern: str, case: Case) -> bool:
+def _matches(pattern: str, case: Case | jobs.Job) -> bool:
     return bool(re.search(pattern, f"{case.family}/{case.name}"))
 
 
@@ -92,18 +92,6 @@ def _parse_arguments() -> argparse.Namespace:
         help="folder for the JSON and the chart",
     )
     return parser.parse_args()
-
-
-def _measure(entries: Sequence[measuring.Entry], workers: int) -> list[measuring.Row]:
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(workers, context) as pool:
-        barrier, gpu = manager.Barrier(workers), manager.Lock()
-        shares = [
-            pool.submit(measuring.measure_share, entries[i::workers], barrier, gpu)
-            for i in range(workers)
-        ]
-        rows = {row["name"]: row for share in shares for row in share.result()}
-    return [rows[case.name] for case, _ in entries]
 
 
 if __name__ == "__main__":

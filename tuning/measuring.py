@@ -1,39 +1,28 @@
-"""Measures cases in several processes, which compile side by side and then time one at a time."""
+"""Measures a case's kernels by the GPU's time, and checks their results."""
 
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import peers
 import torch
+import wall
 from floors import floor
+from jobs import Job, Row
 from torch import Tensor
 
 from tritensor.autotuning import cases, timing
 from tritensor.autotuning.cases import Case
 
-Entry = tuple[Case, Sequence[str]]
-"""A case, and the libraries to run it in."""
-
-Row = dict[str, Any]
-"""One case's figures, as they stand in the JSON file."""
-
 _ROUNDS, _GRAPH_MICROSECONDS = 7, 1000
 
 
-def measure_share(share: Sequence[Entry], barrier: Any, gpu: Any) -> list[Row]:
-    """Every process passes `barrier` once it has compiled; `gpu` is the lock for timing."""
-    try:
-        entrants = [_warm_up(case, libraries) for case, libraries in share]
-    finally:
-        barrier.wait()
-    with gpu:
-        rows = [_measure(case, own) for (case, _), own in zip(share, entrants, strict=True)]
-        torch.cuda.empty_cache()
-    return rows
+def job(case: Case, libraries: Sequence[str]) -> Job:
+    return Job(case.family, case.name, functools.partial(_warm_up, case, libraries))
 
 
-def _warm_up(case: Case, libraries: Sequence[str]) -> dict[str, peers.Entrant]:
+def _warm_up(case: Case, libraries: Sequence[str]) -> Callable[[], Row]:
     inputs = case.inputs(torch.device("cuda"))
     entrants = {}
     for name in libraries:
@@ -43,13 +32,10 @@ def _warm_up(case: Case, libraries: Sequence[str]) -> dict[str, peers.Entrant]:
                 entrant.release()
                 entrants[name] = entrant
         except Exception as error:
-            if name == "tritensor":
+            if name in peers.OURS:
                 raise
             print(f"{name} cannot run {case.name}: {str(error)[:100]}", file=sys.stderr)
-    del inputs
-    torch.cuda.synchronize()
-    torch.cuda.empty_cache()
-    return entrants
+    return functools.partial(_measure, case, entrants)
 
 
 def _results(entrant: peers.Entrant, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -76,18 +62,13 @@ def _measure(case: Case, entrants: dict[str, peers.Entrant]) -> Row:
     for name, time in zip(graphed, times, strict=True):
         figures[name]["microseconds"] = round(time, 2)
     for name, own in entrants.items():
-        if own.adopt is not None:
+        if own.adopt is not None and own.wait is not None:
             adopted = [list(map(own.adopt, inputs)) for inputs in input_sets]
-            figures[name]["microseconds"] = round(peers.loop_time(own, adopted), 2)
+            (time,) = wall.times([own.function], adopted, own.wait)
+            figures[name]["microseconds"] = round(time, 2)
             own.release()
     dtype = str(case.dtype).removeprefix("torch.")
-    return {
-        "name": case.name,
-        "family": case.family,
-        "dtype": dtype,
-        "floor": round(least, 2),
-        "libraries": figures,
-    }
+    return {"dtype": dtype, "floor": round(least, 2), "libraries": figures}
 
 
 def _check(

@@ -2,17 +2,16 @@
 
 import importlib.util
 import os
-import statistics
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+import tritensor
 from tritensor.autotuning.cases import Case, ContractionCase, ReductionCase
 
-_LOOP_MICROSECONDS, _LOOP_ROUNDS = 5000, 3
+OURS = ("tritensor", "batch_invariant")
 
 
 class Entrant(NamedTuple):
@@ -24,14 +23,14 @@ class Entrant(NamedTuple):
     """Hands cached memory back, for the other processes."""
 
 
-def _compiled(case: Case) -> Entrant:
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     import torch._dynamo
     import torch._inductor.config
 
     # Cases share their code objects, and run in processes that already fill the cores.
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
     torch._inductor.config.compile_threads = 1
-    return Entrant(torch.compile(case.call_torch, dynamic=False))
+    return torch.compile(function, dynamic=False)
 
 
 def _array_function(case: Case, numpy: Any, logsumexp: Any, **einsum: Any) -> Any:
@@ -80,28 +79,17 @@ def _cupy(case: Case) -> Entrant | None:
 
 LIBRARIES: dict[str, Callable[[Case], Entrant | None]] = {
     "tritensor": lambda case: Entrant(case.call),
+    "batch_invariant": lambda case: Entrant(tritensor.batch_invariant()(case.call)),
     "torch": lambda case: Entrant(case.call_torch),
-    "torch.compile": _compiled,
+    "torch.compile": lambda case: Entrant(compiled(case.call_torch)),
     "jax": _jax,
     "cupy": _cupy,
 }
 
 
 def installed() -> list[str]:
-    return [name for name in LIBRARIES if importlib.util.find_spec(name.partition(".")[0])]
-
-
-def loop_time(entrant: Entrant, input_sets: Sequence[Sequence[Any]]) -> float:
-    """The median microseconds of a call, in a loop that keeps the GPU's queue full."""
-    assert entrant.wait is not None
-    wait = entrant.wait
-
-    def lap(calls: int) -> float:
-        start = time.perf_counter()
-        for call in range(calls):
-            result = entrant.function(*input_sets[call % len(input_sets)])
-        wait(result)
-        return (time.perf_counter() - start) * 1e6 / calls
-
-    calls = int(_LOOP_MICROSECONDS / lap(2)) + 2
-    return statistics.median(lap(calls) for _ in range(_LOOP_ROUNDS))
+    return [
+        name
+        for name in LIBRARIES
+        if name in OURS or importlib.util.find_spec(name.partition(".")[0])
+    ]

@@ -5,7 +5,11 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from measuring import Row
+from functions import SIZES
+from growth import FACTOR
+from interfaces import INTERFACES
+from jobs import Row
+from peers import OURS
 from tabulate import tabulate
 
 _MIB = 2**20
@@ -30,13 +34,19 @@ def _scratch(row: Row) -> float:
     return row["libraries"]["tritensor"]["scratch_bytes"] / _MIB
 
 
+def _bytes_ratio(row: Row, field: str, library: str, over: str) -> float:
+    """Anything under a MiB counts as one, so that a few bytes more than none are no large ratio."""
+    own, other = (max(row["libraries"][name][field], _MIB) for name in (library, over))
+    return own / other
+
+
 def _select(rows: Sequence[Row], families: str, name: str = "", dtype: str = ".*") -> list[Row]:
     return [
         row
         for row in rows
         if re.fullmatch(families, row["family"])
         and re.match(name, row["name"])
-        and re.fullmatch(dtype, row["dtype"])
+        and re.fullmatch(dtype, row.get("dtype", ""))
     ]
 
 
@@ -52,6 +62,32 @@ _WORST_TIME = Measure("worst time / floor", _over_floor, max, False)
 _MEAN_SPEED_UP = Measure("speed-up", _speed_up, statistics.geometric_mean, True)
 _WORST_SPEED_UP = Measure("least speed-up", _speed_up, min, True)
 _MOST_SCRATCH = Measure("most scratch, MiB", _scratch, max, False)
+_SLOW_DOWN = Measure("time / torch's", lambda row: 1 / _speed_up(row), max, False)
+_SECONDS = Measure("most seconds", lambda row: _time(row) / 1e6, max, False)
+_PEAK_MEMORY = Measure(
+    "most memory / torch's",
+    lambda row: _bytes_ratio(row, "peak_bytes", "tritensor", "torch"),
+    max,
+    False,
+)
+_INVARIANCE_COST = Measure(
+    "time / default",
+    lambda row: _time(row, "batch_invariant") / _time(row),
+    statistics.geometric_mean,
+    False,
+)
+_TIME_GROWTH = Measure(
+    "time / original",
+    lambda row: _time(row, "grown") / _time(row),
+    statistics.geometric_mean,
+    False,
+)
+_SCRATCH_GROWTH = Measure(
+    "most scratch / original",
+    lambda row: _bytes_ratio(row, "scratch_bytes", "grown", "tritensor"),
+    max,
+    False,
+)
 
 _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
     (
@@ -86,6 +122,21 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
     ("skinny", ("skinny",), _MEAN_SPEED_UP, 7),
     ("contractions, not float64", (_CONTRACTIONS, "", "(?!float64).*"), _WORST_SPEED_UP, 0.9),
     ("contractions, float64", (_CONTRACTIONS, "", "float64"), _WORST_SPEED_UP, 0.85),
+    ("small sum", ("small_call", "sum"), _SLOW_DOWN, 1.18),
+    ("small einsum", ("small_call", "einsum"), _MEAN_SPEED_UP, 2),
+    ("small logsumexp", ("small_call", "logsumexp"), _MEAN_SPEED_UP, 4),
+    ("first call, cold cache", ("first_call",), _SECONDS, 2),
+    ("programs", ("program",), _MEAN_SPEED_UP, 1.5),
+    ("programs", ("program",), _WORST_SPEED_UP, 1),
+    ("programs", ("program",), _PEAK_MEMORY, 1),
+    *(
+        (f"{name}, with backward", (f"training_{name}",), _MEAN_SPEED_UP, 2)
+        for name in ("model", "logsumexp", "var")
+    ),
+    ("batch-invariant reductions", (_REDUCTIONS,), _INVARIANCE_COST, 1.3),
+    ("batch-invariant contractions", (f"tccg|{_APPLIED}|skinny|gemm",), _INVARIANCE_COST, 1.3),
+    ("ten times the size", ("growth",), _TIME_GROWTH, FACTOR),
+    ("ten times the size", ("growth",), _SCRATCH_GROWTH, FACTOR),
 ]
 
 _GROUPS: dict[str, tuple[str, ...]] = {
@@ -121,34 +172,59 @@ def group_ratios(rows: Sequence[Row]) -> dict[str, dict[str, float]]:
                 _time(row, library) / row["floor"] for row in own if library in row["libraries"]
             )
             for library in _libraries(own)
+            if library != "batch_invariant"
         }
         for name, own in groups.items()
         if own
     }
 
 
-def cases_table(rows: Sequence[Row]) -> str:
-    def cell(row: Row, library: str) -> str:
-        if library not in row["libraries"]:
-            return ""
-        figures = row["libraries"][library]
-        text = f"{_time(row, library):.1f} ({_time(row, library) / row['floor']:.2f})"
-        if figures["scratch_bytes"] is not None:
-            text += f" {figures['scratch_bytes'] / _MIB:.0f} MiB"
-        return text + (" WRONG" if library == "tritensor" and not figures["right"] else "")
+def wrong(rows: Sequence[Row]) -> list[str]:
+    return [
+        f"{row['family']}/{row['name']} ({library})"
+        for row in rows
+        for library in OURS
+        if row["libraries"].get(library, {}).get("right") is False
+    ]
 
-    libraries = _libraries(rows)
+
+def cases_table(rows: Sequence[Row]) -> str:
     lines = [
-        [
-            row["name"],
-            row["floor"],
-            *(cell(row, library) for library in libraries),
-            row["libraries"]["tritensor"]["error"],
-        ]
+        {"microseconds": f"{row['family']}/{row['name']}", "floor": row.get("floor")}
+        | {library: _time(row, library) for library in row["libraries"]}
         for row in rows
     ]
-    headers = ["case: us (time / floor) scratch", "floor", *libraries, "our error"]
-    return tabulate(lines, headers, "github")
+    return tabulate(lines, "keys", "github", floatfmt=".1f")
+
+
+def summaries(rows: Sequence[Row]) -> list[str]:
+    tables = groups_table, targets_table, _interfaces_table, _programs_table
+    return [text for table in tables if (text := table(rows))]
+
+
+def _interfaces_table(rows: Sequence[Row]) -> str:
+    def cell(interface: str, size: str) -> str:
+        own = [_speed_up(row) for row in _select(rows, interface, f".*, {size}")]
+        return f"{statistics.geometric_mean(own):.2f} ({min(own):.2f})" if own else ""
+
+    lines = [
+        {"speed-up (least)": interface} | {size: cell(interface, size) for size in SIZES}
+        for interface in INTERFACES
+        if _select(rows, interface)
+    ]
+    return tabulate(lines, "keys", "github")
+
+
+def _programs_table(rows: Sequence[Row]) -> str:
+    lines = [
+        {"ms (peak MiB)": row["name"]}
+        | {
+            library: f"{_time(row, library) / 1000:.2f} ({own['peak_bytes'] / _MIB:.0f})"
+            for library, own in row["libraries"].items()
+        }
+        for row in _select(rows, "program")
+    ]
+    return tabulate(lines, "keys", "github")
 
 
 def groups_table(rows: Sequence[Row]) -> str:
@@ -160,7 +236,8 @@ def targets_table(rows: Sequence[Row]) -> str:
     """Speed-ups are over torch."""
     lines = []
     for name, selection, measure, target in _TARGETS:
-        if own := _select(rows, *selection):
+        own = _select(rows, *selection)
+        if own and (measure is not _INVARIANCE_COST or "batch_invariant" in _libraries(own)):
             figure = measure.combine([measure.of_row(row) for row in own])
             is_met = figure >= target if measure.higher_is_better else figure <= target
             lines.append([name, len(own), measure.name, target, figure, "yes" if is_met else "no"])

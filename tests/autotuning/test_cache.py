@@ -1,7 +1,9 @@
 """The user's tuning cache: what it holds is used, and nothing in it is ever lost."""
 
+import errno
 import json
 import multiprocessing
+from pathlib import Path
 
 import pytest
 import torch
@@ -90,6 +92,18 @@ def test_a_folder_that_cannot_be_written_is_reported(tmp_path, monkeypatch):
     assert tt.sum(torch.ones_like(random(9))) == 9
     with pytest.warns(UserWarning, match="cannot write"):
         store.remember("A GPU", KEY, CONFIG)
+
+
+def test_a_full_disk_is_reported_and_the_cache_stays_whole(monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    store.remember("A GPU", KEY, CONFIG)
+    before = store.cache_path().read_bytes()
+    monkeypatch.setattr(Path, "write_text", fail)
+    with pytest.warns(UserWarning, match="No space left"):
+        store.remember("Another GPU", KEY, CONFIG)
+    assert store.cache_path().read_bytes() == before
 
 
 def _add_entries(path, process):

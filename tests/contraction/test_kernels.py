@@ -16,6 +16,7 @@ from support import (
     assert_einsum,
     force_config,
     random,
+    tf32,
     wide,
 )
 
@@ -196,9 +197,6 @@ def test_tf32_is_used_only_when_torch_is_switched_to_it(strategy, force_strategy
     force_strategy(strategy)
     a, b = random(70, 48), random(48, 32)
     assert "tf32" not in str(tt.explain(tt.matmul, a, b))
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
-    try:
+    with tf32():
         assert "tf32" in str(tt.explain(tt.matmul, a, b))
         assert_einsum(tt.matmul(a, b), MATMUL, a, b, roundings=2**14)
-    finally:
-        torch.backends.cuda.matmul.fp32_precision = "none"

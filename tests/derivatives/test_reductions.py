@@ -10,7 +10,7 @@ from support import DEVICE, assert_close, check_derivatives, gradients, random, 
 import tritensor as tt
 
 SMOOTH = {
-    **{name: getattr(tt, name) for name in "sum mean prod var std var_mean std_mean".split()},
+    **{f.__name__: f for f in (tt.sum, tt.mean, tt.prod, tt.var, tt.std, tt.var_mean, tt.std_mean)},
     "logsumexp": tt.logsumexp,
     **{f"norm {p}": partial(tt.vector_norm, ord=p) for p in (2, 1, 3, 0.5, -1, inf, -inf)},
 }

@@ -44,7 +44,9 @@ class Traffic(TorchDispatchMode):
 
 def shard(tensor, *placements):
     placements = [Shard(own) if isinstance(own, int) else own for own in placements]
-    return distribute_tensor(tensor, MESH, placements * (MESH.ndim // len(placements)), src_data_rank=None)
+    return distribute_tensor(
+        tensor, MESH, placements * (MESH.ndim // len(placements)), src_data_rank=None
+    )
 
 
 def whole(results):
@@ -110,15 +112,18 @@ def check_partial_inputs():
 
 
 def check_gradients():
-    x, w = random(7, 10, dtype=torch.float64), random(10, 4, dtype=torch.float64)
+    x, w = random(61, 40, dtype=torch.float64), random(40, 2, dtype=torch.float64)
     names = ("sum", "var", "logsumexp", "amax", "max", "prod")
     cases = [(partial(getattr(tt, name), dim=dim), [x], [0]) for name in names for dim in (0, 1)]
     cases += [(tt.matmul, [x, w], placements) for placements in ([1, 0], [0, Replicate()])]
     for function, inputs, placements in cases:
         sharded = list(map(shard, inputs, placements))
-        results = gradients(lambda *own, f=function: floating(f(*own))[0].full_tensor(), *sharded)
+        with Traffic() as seen:
+            results = gradients(
+                lambda *own, f=function: floating(f(*own))[0].full_tensor(), *sharded
+            )
         torch.testing.assert_close(whole(results), list(gradients(function, *inputs)))
-        assert [own.placements for own in results] == [own.placements for own in sharded]
+        assert seen.elements < x.numel() / (2 * MESH.size()), f"a shard moved for {function}"
 
 
 def check_refusals():

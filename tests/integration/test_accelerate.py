@@ -74,7 +74,7 @@ def test_dtypes_under_autocast_are_torchs(name):
 def test_errors_are_torchs_own():
     with tt.accelerate(), pytest.raises(IndexError, match="Dimension out of range"):
         random(3).sum(1)
-    with tt.accelerate(), pytest.raises(RuntimeError, match="same dtype|scalar type"):
+    with tt.accelerate(), pytest.raises(RuntimeError, match=r"same dtype|scalar type"):
         torch.einsum("ij,jk", random(3, 3), random(3, 3).double())
 
 
@@ -113,7 +113,9 @@ def test_a_checkpoint_recomputes_by_the_same_route(reentrant, backward_inside, n
 def test_a_block_inside_a_checkpoint_stays_its_size(reentrant):
     report = tt.accelerate()
     x = random(6, 9).requires_grad_()
-    checkpoint(lambda x: report(block)(x.prod(0, True) + x), x, use_reentrant=reentrant).sum().backward()
+    checkpoint(
+        lambda x: report(block)(x.prod(0, True) + x), x, use_reentrant=reentrant
+    ).sum().backward()
     assert report.taken["einsum"] == 2 and not report.taken["prod"]
 
 

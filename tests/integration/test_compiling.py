@@ -4,7 +4,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support import DEVICE, gradients, meta, random
+from support import DEVICE, gradients, meta, random, tf32
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -59,7 +59,9 @@ def test_one_graph_serves_all_sizes_forward_and_backward(name):
     function, counter = FUNCTIONS[name], CompileCounterWithBackend(BACKEND)
     compiled = torch.compile(function, fullgraph=True, dynamic=True, backend=counter)
     for rows, columns in ((5, 7), (33, 4)):
-        x, w = (random(*s, dtype=torch.float64).requires_grad_() for s in [(rows, columns), [columns]])
+        x, w = (
+            random(*s, dtype=torch.float64).requires_grad_() for s in [(rows, columns), [columns]]
+        )
         torch.testing.assert_close(compiled(x, w), function(x, w))
         torch.testing.assert_close(gradients(compiled, x, w), gradients(function, x, w))
     assert counter.frame_count == 1
@@ -73,10 +75,12 @@ def test_other_arguments_compile_again():
     assert torch.equal(compiled(x, PEAK, 0), x.amax(0))
     assert torch.equal(compiled(x, tt.Reducer(identity=1, combine=product), 0), tt.prod(x, 0))
     for function in (product, larger):
-        assert torch.equal(compiled((x, -x), "amin", map=function), tt.reduce((x, -x), "amin", map=function))
+        assert torch.equal(
+            compiled((x, -x), "amin", map=function), tt.reduce((x, -x), "amin", map=function)
+        )
 
 
-def test_the_settings_in_force_are_guarded(monkeypatch):
+def test_the_settings_in_force_are_guarded():
     counter = CompileCounterWithBackend(BACKEND)
     compiled = torch.compile(lambda x: tt.matmul(x, x), fullgraph=True, backend=counter)
     x = random(32, 32)
@@ -85,8 +89,8 @@ def test_the_settings_in_force_are_guarded(monkeypatch):
         assert torch.equal(compiled(x), tt.matmul(x, x))
     with torch.autocast(DEVICE.type, torch.bfloat16):
         assert compiled(x).dtype == torch.bfloat16
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    assert torch.equal(compiled(x), tt.matmul(x, x))
+    with tf32():
+        assert torch.equal(compiled(x), tt.matmul(x, x))
     assert counter.frame_count == 4
 
 

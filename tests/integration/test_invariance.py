@@ -1,11 +1,13 @@
 """Under `batch_invariant()`, a row's bits depend on that row alone."""
 
-from functools import partial
+from functools import partial, reduce
 
+import numpy as np
 import pytest
 import torch
 from support import DEVICE, assert_close, assert_einsum, force_config, random, wide
 from torch.utils.checkpoint import checkpoint
+from triton.runtime.interpreter import TensorHandle, interpreter_builder
 
 import tritensor as tt
 from tritensor.autotuning import trials
@@ -13,6 +15,17 @@ from tritensor.runtime.device import INTERPRETED, describe
 
 ROWS = 70 if INTERPRETED else 3001
 LENGTHS = [7, 520] if INTERPRETED else [7, 520, 4099, 40960]
+
+
+@pytest.fixture(autouse=True)
+def dots_add_in_order(monkeypatch):
+    """As a GPU's do. The interpreter's go to BLAS, whose order depends on the tile's shape."""
+
+    def dot(a, b, total, *_):
+        products = a.data.T[:, :, None].astype(total.data.dtype) * b.data[:, None]
+        return TensorHandle(reduce(np.add, products, total.data), total.dtype.scalar)
+
+    monkeypatch.setattr(interpreter_builder, "create_dot", dot)
 
 
 def batches(x):
@@ -45,7 +58,9 @@ def assert_invariant(function, x):
 @pytest.mark.parametrize("columns", [(), (3,)], ids=["inner", "outer"])
 def test_reductions(length, columns, dtype):
     x = torch.randn(ROWS, length, *columns, device=DEVICE, dtype=dtype)
-    function = partial(tt.reduce, statistics=("sum", "var", "logsumexp"), dim=1, dtype=torch.float32)
+    function = partial(
+        tt.reduce, statistics=("sum", "var", "logsumexp"), dim=1, dtype=torch.float32
+    )
     total, variance, *_ = assert_invariant(function, x)
     assert_close(total[:9], wide(x[:9]).sum(1), wide(x[:9]).abs().sum(1))
     assert_close(variance[:9], wide(x[:9]).var(1))
@@ -61,7 +76,7 @@ def test_scattered_axes():
 def test_contractions(depth, width, dtype):
     x, w = torch.randn(ROWS, depth, device=DEVICE, dtype=dtype), random(depth, *width, dtype=dtype)
     result, _ = assert_invariant(lambda x: tt.matmul(x, w), x)
-    assert_einsum(result[:9], "ij,j...", x[:9], w)
+    assert_einsum(result[:9], "ij,j...->i...", x[:9], w)
 
 
 def test_batched_and_chained_contractions():

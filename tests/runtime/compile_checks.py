@@ -10,18 +10,14 @@ import sys
 import torch
 import triton
 import triton.language as tl
+from support import A100, H100, floating, meta
 
 import tritensor as tt
 from tritensor.explaining import problems_of
 from tritensor.planning import make_plan
 from tritensor.runtime import compiler
-from tritensor.runtime.device import Device
 
-DEVICES = {
-    "80": Device("sm_80", 80, 108, 163 * 1024, has_tma=False),
-    "90": Device("sm_90", 90, 132, 227 * 1024, has_tma=True),
-}
-DEVICE = DEVICES[sys.argv[1]]
+DEVICE = {"80": A100, "90": H100}[sys.argv[1]]
 VECTOR_LOAD = r"ld\.global\.(v4\.b32|v2\.b64)"
 TILE_LOAD = r"cp\.async\.(cg\.shared\.global|bulk\.tensor)"
 TENSOR_CORES = r"wgmma\.mma_async" if DEVICE.capability == 90 else r"mma\.sync"
@@ -33,12 +29,12 @@ def add_and_clamp(a, b):
     return tl.maximum(a + b, 0)
 
 
-def meta(*shape, dtype=torch.float32):
-    return torch.empty(shape, dtype=dtype, device="meta")
-
-
 def check(kernel, patterns, function, *args, **kwargs):
     (problem,) = problems_of(function, *args, **kwargs)
+    check_problem(problem, kernel, patterns)
+
+
+def check_problem(problem, kernel, patterns):
     ptx = {}
     for launch in make_plan(problem, DEVICE).program.launches:
         binary = compiler.compile_for(compiler.specialise(launch), DEVICE)
@@ -79,4 +75,15 @@ a, bias = meta(100, 65536, dtype=torch.float8_e4m3fn), meta(100)
 check(kernel, [TENSOR_CORES], tt.matmul, a, a.T, epilogue=add_and_clamp, epilogue_inputs=[bias])
 a = meta(384, 384, 128, dtype=torch.bfloat16)
 check("pack_kernel", [VECTOR_LOAD, r"st\.global\.v4"], tt.einsum, "ikc,jkc->ijc", a, a)
+
+with tt.batch_invariant():
+    for dim, path in enumerate(("outer", "inner")):
+        check(f"{path}_kernel", [VECTOR_LOAD], tt.var, meta(4096, 4096), dim)
+    check(kernel, [TENSOR_CORES], tt.matmul, meta(300, 512), meta(512, 512))
+
+x = meta(512, 4096, dtype=torch.bfloat16).requires_grad_()
+for function in (tt.logsumexp, tt.var, tt.max, tt.nanmax, tt.prod):
+    result = floating(function(x, 1))[0]
+    for problem in problems_of(torch.autograd.grad, result, x, result):
+        check_problem(problem, None, [])
 print(*sorted(compiled))

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 import torch
-from support import A100, H100, meta, run_python
+from support import A100, H100, KERNELS, meta, run_python
 
 import tritensor as tt
 from tritensor.explaining import problems_of
@@ -17,8 +17,7 @@ from tritensor.runtime import compiler
 def test_every_kernel_compiles_with_vector_loads_and_tensor_cores(capability):
     result = run_python(Path(__file__).with_name("compile_checks.py"), capability)
     assert result.returncode == 0, result.stderr
-    kernels = ["contraction", "full", "inner", "merge", "outer", "pack", "repair"]
-    assert result.stdout.split() == [f"{name}_kernel" for name in kernels]
+    assert result.stdout.split() == [f"{name}_kernel" for name in KERNELS]
 
 
 OPERATIONS = {

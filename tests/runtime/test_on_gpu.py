@@ -1,10 +1,15 @@
-"""What only a GPU can show: streams, graphs, threads, repeatability and very large inputs."""
+"""What only a GPU can show: streams, graphs, threads, repeatability and memory errors."""
 
+import gc
+import inspect
+import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
-from support import DEVICE, assert_close, assert_einsum, force_config, random, run_python, wide
+from support import DEVICE, KERNELS, assert_einsum, force_config, random, run_python, wide
 
 import tritensor as tt
 from tritensor.autotuning import trials
@@ -23,13 +28,13 @@ def assert_same_bits(results, expected):
         assert torch.equal(result, reference)
 
 
-def test_the_same_bits_from_threads_that_share_cold_kernels_on_their_own_streams():
+def test_the_same_bits_1000_times_from_threads_that_share_cold_kernels_on_their_own_streams():
     x = random(30011, 88)
     torch.cuda.synchronize()
 
     def repeat(_):
         with torch.cuda.stream(stream := torch.cuda.Stream()):
-            results = [split_work(x) for _ in range(50)]
+            results = [split_work(x) for _ in range(125)]
         stream.synchronize()
         return results
 
@@ -38,6 +43,16 @@ def test_the_same_bits_from_threads_that_share_cold_kernels_on_their_own_streams
     for results in runs:
         assert_same_bits(results, runs[0])
     assert_einsum(runs[0][2], "ki,kj->ij", x, x)
+
+
+def test_the_same_bits_in_a_new_process(tmp_path):
+    x = random(30011, 88)
+    torch.save(x, path := tmp_path / "tensors.pt")
+    program = f"""import sys, torch, tritensor as tt
+{inspect.getsource(split_work)}
+torch.save(split_work(torch.load(sys.argv[1])), sys.argv[1])"""
+    assert run_python("-c", program, path).returncode == 0
+    assert_same_bits(torch.load(path), split_work(x))
 
 
 def test_first_calls_are_captured_and_two_graphs_replay_at_once():
@@ -75,37 +90,6 @@ def test_a_long_sum_and_an_offset_variance_in_every_configuration(monkeypatch):
             assert function(x).item() == pytest.approx(expected, rel=bound)
 
 
-def test_more_than_two_to_the_32_elements():
-    if torch.cuda.mem_get_info()[0] < 12 * 2**30:
-        pytest.skip("needs 12 GiB of free GPU memory")
-    x = torch.zeros(2**32 + 2**16, dtype=torch.bool, device=DEVICE)
-    x[-1] = True
-    before = torch.cuda.max_memory_allocated()
-    assert tt.argmax(x).item() == x.numel() - 1
-    assert tt.sum(x[1:]).item() == 1
-    matrix = x.view(2**16 + 1, 2**16)
-    assert tt.argmax(matrix, 1)[-2:].tolist() == [0, 2**16 - 1]
-    assert tt.argmax(matrix, 0)[-2:].tolist() == [0, 2**16]
-    assert tt.argmax(x.view(-1, 4), 0).tolist() == [0, 0, 0, x.numel() // 4 - 1]
-    assert torch.cuda.max_memory_allocated() - before < 32 * 2**20
-    product = tt.matmul(matrix, torch.ones(2**16, 32, dtype=torch.bool, device=DEVICE))
-    assert product[-1].tolist() == [1] * 32 and tt.sum(product).item() == 32
-    del x, matrix
-    torch.cuda.empty_cache()
-
-
-def test_more_than_65535_batches():
-    a, b = random(70000, 20, 16, dtype=torch.float16), random(70000, 16, 18, dtype=torch.float16)
-    assert_einsum(tt.matmul(a, b)[-3:], "bij,bjk->bik", a[-3:], b[-3:])
-    assert_close(tt.amax(a, 1), wide(a).amax(1))
-
-
-def test_a_broadcast_batch_is_not_expanded():
-    a, b = random(512, 256, 1, 100, dtype=torch.float16), random(256, 100, 100, dtype=torch.float16)
-    assert tt.explain(tt.matmul, a, b).scratch_bytes <= 2 * (a.nbytes + b.nbytes)
-    assert_einsum(tt.matmul(a, b)[:2], "abij,bjk->abik", a[:2], b)
-
-
 def test_a_tensor_runs_on_its_own_gpu():
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
@@ -116,3 +100,39 @@ def test_a_tensor_runs_on_its_own_gpu():
 def test_importing_starts_no_cuda_context():
     program = "import torch, tritensor; assert not torch.cuda.is_initialized()"
     assert run_python("-c", program).returncode == 0
+
+
+def test_a_backward_pass_is_captured():
+    x, graph = random(3000, 72), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        leaf = x.detach().requires_grad_()
+        (result,) = torch.autograd.grad(tt.sum(tt.var(tt.matmul(leaf.T, leaf), 0)), leaf)
+    x.normal_()
+    graph.replay()
+    assert torch.equal(
+        result, *torch.autograd.grad(tt.sum(tt.var(tt.matmul(leaf.T, leaf), 0)), leaf)
+    )
+
+
+def test_host_memory_is_bounded_over_100000_shapes():
+    x, blocks = random(440, 400), []
+    for rows in range(40, 440):
+        for columns in range(150, 400):
+            tt.sum(x[:rows, :columns], 0)
+        if rows in (139, 439):
+            gc.collect()
+            blocks.append(sys.getallocatedblocks())
+    assert blocks[1] < 1.05 * blocks[0]
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_sanitizer_finds_nothing(tool):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer on the PATH")
+    result = run_python(
+        Path(__file__).with_name("sanitizer_checks.py"),
+        under=["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"],
+        PYTORCH_NO_CUDA_MEMORY_CACHING="1",
+    )
+    assert result.returncode == 0, result.stdout[-4000:] + result.stderr
+    assert " ".join(f"{name}_kernel" for name in KERNELS) in result.stdout

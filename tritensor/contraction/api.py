@@ -95,7 +95,15 @@ def _contract(
     if not isinstance(epilogue_inputs, tuple | list):
         kind = type(epilogue_inputs).__name__
         raise TypeError(f"epilogue_inputs must be a sequence of tensors, got one {kind}")
-    allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
     layout, extras = layout if out is None else "given", len(epilogue_inputs)
-    arguments = pairing, axes, layout, allows_tf32, dtype, epilogue, derivative, extras
+    arguments = pairing, axes, layout, allows_tf32(), dtype, epilogue, derivative, extras
     return routing.call(ContractionCall, arguments, (*tensors, *epilogue_inputs), out)[0]
+
+
+def allows_tf32() -> bool:
+    return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
+
+
+# Dynamo cannot read the setting, though it guards every graph on it. The public decorator that
+# says so would import Dynamo, which takes a second.
+allows_tf32._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -18,7 +18,7 @@ import triton.language as tl
 
 @functools.cache
 def in_torch(formula: triton.JITFunction) -> Callable[..., torch.Tensor]:
-    return FunctionType(formula.fn.__code__, {"tl": torch, "_sign": torch.sgn})
+    return FunctionType(formula.fn.__code__, globals() | {"tl": torch, "_sign": torch.sgn})
 
 
 @triton.jit

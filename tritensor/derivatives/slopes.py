@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -54,10 +54,10 @@ def _extremum(name: str, values: Values, results: Sequence[Tensor], like: Tensor
 
 
 def _chosen(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
-    return Slope(formulas.chosen_slope, (values.indices(like.device), results[1]))
+    return Slope(formulas.chosen_slope, (values.indices(like), results[1]))
 
 
-def _freedom(values: Values, like: Tensor) -> Tensor | float:
+def _freedom(values: Values, like: Tensor) -> Any:
     count, correction = values.count(like), values.operation.correction
     if isinstance(count, Tensor):
         # An empty slice has no gradient, and a division by 0 would spoil its tangent.
@@ -108,7 +108,7 @@ def _custom(
     count = parts.pop() if operation.masked else parts[0].new_full((), values.length)
     state_size = len(parts) * isinstance(reducer.identity, tuple)
     fields = state_size, result if len(reducer.result_dtypes) > 1 else None
-    extras = values.indices(like.device), count, *parts
+    extras = values.indices(like), count, *parts
     return Slope(reducer.derivative, extras, user_fields=fields)
 
 

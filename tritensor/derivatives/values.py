@@ -60,12 +60,13 @@ class Values:
     def count(self, like: Tensor) -> Tensor | int:
         return self.length if self.are_all_present else self.tally(formulas.is_present, like=like)
 
-    def indices(self, device: torch.device) -> Tensor:
+    def indices(self, like: Any) -> Tensor:
         """Each value's logical index."""
         count = self.length
         dtype = torch.int32 if isinstance(count, int) and count < 2**31 else torch.int64
         shape = [n if axis in self.operation.reduced else 1 for axis, n in enumerate(self.shape)]
-        return torch.arange(count, dtype=dtype, device=device).view(shape)
+        indices = torch.arange(count, dtype=dtype, device=like.device).view(shape)
+        return like.from_local(indices, like.device_mesh) if operands.is_sharded(like) else indices
 
     def tally(
         self, test: triton.JITFunction, *extras: Tensor, like: Tensor | None = None
@@ -147,7 +148,7 @@ class Values:
             or torch._C._are_functorch_transforms_active()
             or any(map(torch._C._functorch.is_legacy_batchedtensor, tensors))
             or is_recorded(tensors)
-            or (may_fuse and not self.operation.is_invariant and operands.is_traced(tensors))
+            or (may_fuse and not self.operation.is_invariant and _is_compiled(tensors))
         )
 
     def _in_torch(self, slope: Slope, tensors: list[Tensor], absent: int) -> Tensor:
@@ -187,3 +188,7 @@ class Values:
     def _operation(self, name: str, dtype: torch.dtype) -> Reduce:
         own = self.operation
         return Reduce((name,), own.reduced, True, dtype, own.masked, own.is_invariant)
+
+
+def _is_compiled(tensors: Sequence[Tensor]) -> bool:
+    return operands.is_traced(tensors) and not any(map(operands.is_sharded, tensors))

@@ -20,7 +20,7 @@ _OUTERMOST_LEVEL = 1
 
 def apply(operation: Operation, inputs: Sequence[Tensor], out: Out = None) -> Sequence[Tensor]:
     """The results of an operation, as autograd and `torch.func` would have them."""
-    is_transformed = torch._C._are_functorch_transforms_active()
+    is_transformed = torch._C._are_functorch_transforms_active() and not _only_functionalizes()
     if any(map(torch._C._functorch.is_legacy_batchedtensor, inputs)):
         return _apply_to_batched_gradients(operation, inputs)
     if not (is_transformed or is_recorded([*inputs, *(out or ())])):
@@ -45,6 +45,12 @@ def apply(operation: Operation, inputs: Sequence[Tensor], out: Out = None) -> Se
         inputs = [torch._C._functorch.unwrap_if_dead(tensor) for tensor in inputs]
         results = super(torch.autograd.Function, _Function).apply(operation, *inputs)  # type: ignore[misc]
     return results if shown is None else [results[i] for i in shown]
+
+
+def _only_functionalizes() -> bool:
+    """torch cannot functionalize a Function, but it can the operator below it."""
+    kinds = {own.key() for own in torch._C._functorch.get_interpreter_stack()}
+    return kinds == {torch._C._functorch.TransformType.Functionalize}
 
 
 class _Function(torch.autograd.Function):

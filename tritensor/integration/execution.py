@@ -1,6 +1,5 @@
 """Runs an operation below autograd: on shards, through torch's dispatcher, or directly."""
 
-import sys
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -14,7 +13,7 @@ def execute(operation: Operation, inputs: Sequence[Tensor], out: Out) -> Sequenc
     tensors = [*inputs, *(out or ())]
     if not operands.is_traced(tensors):
         return dispatch.run(operation, inputs, out)
-    if any(map(is_sharded, tensors)):
+    if any(map(operands.is_sharded, tensors)):
         from tritensor.integration import sharding  # Importing DTensor takes a second.
 
         results = sharding.run(operation, inputs, execute)
@@ -23,11 +22,6 @@ def execute(operation: Operation, inputs: Sequence[Tensor], out: Out) -> Sequenc
     else:
         results = [*library.run(operation, inputs)]
     return results if out is None else _copy_into(out, results)
-
-
-def is_sharded(tensor: Tensor) -> bool:
-    module = sys.modules.get("torch.distributed.tensor")
-    return module is not None and isinstance(tensor, module.DTensor)
 
 
 def _copy_into(out: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -17,9 +17,8 @@ from torch.compiler import is_dynamo_compiling
 from tritensor import dispatch
 from tritensor.dispatch import interceptor, shortcut
 from tritensor.integration import autocast, autograd, dlpack, invariance, library
-from tritensor.integration.execution import is_sharded
 from tritensor.integration.invariance import setting
-from tritensor.operands import signature
+from tritensor.operands import is_sharded, signature
 from tritensor.operation import Form, run_steps
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)

@@ -42,8 +42,7 @@ def find(
         described = _described(args), tuple(kwargs), _described(tuple(kwargs.values()))
         is_cast = torch.is_autocast_enabled(autocast.KERNEL_DEVICE)
         cast = torch.get_autocast_dtype(autocast.KERNEL_DEVICE) if is_cast else None
-        precision = torch.backends.cuda.matmul.fp32_precision
-        return _find(function, *described, is_invariant, cast, precision)
+        return _find(function, *described, is_invariant, cast, contractions.allows_tf32())
     except (TypeError, NotImplementedError):  # An argument that is not plain.
         return None
 
@@ -76,7 +75,7 @@ def _find(
     values: tuple[Any, ...],
     is_invariant: bool,
     cast: torch.dtype | None,
-    precision: str,
+    allows_tf32: bool,
 ) -> Substitute | None:
     """Tries the call both ways on meta tensors. The last arguments are the settings in force."""
     name = NAMES[function]

@@ -1,0 +1,101 @@
+"""PyTorch's own samples and error inputs, for every function that has a torch name."""
+
+import pytest
+import torch
+from hypothesis import settings
+from support import DEVICE, FLOAT8, assert_close, wide
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import tritensor as tt
+from tritensor import dtypes
+
+profile = settings.get_current_profile_name()
+from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
+
+settings.load_profile(profile)  # The import has loaded one of its own.
+
+OPERATIONS = {
+    f"{op.name}.{op.variant_test_name}".rstrip("."): op
+    for op in op_db
+    if op.name.removeprefix("linalg.") in tt.__all__
+    and op.name != "transpose"  # Ours is NumPy's.
+    and op.variant_test_name != "binary"  # An elementwise max of two tensors is no reduction.
+}
+CONTRACTIONS = ("einsum", "matmul", "tensordot")
+
+# For these torch has few operations and no samples, so another dtype's are converted.
+STAND_INS = dict.fromkeys(FLOAT8, torch.float32)
+STAND_INS |= dict.fromkeys([torch.uint16, torch.uint32, torch.uint64], torch.uint8)
+
+
+def nansum(x, *args, **kwargs):
+    return x.where(~x.isnan(), 0).sum(*args, **kwargs)
+
+
+def nanmean(x, *args, **kwargs):
+    return nansum(x, *args, **kwargs) / (~x.isnan()).sum(*args, **kwargs)
+
+
+def call(function, sample, convert=lambda tensor: tensor, **overrides):
+    given = sample.input, sample.args, sample.kwargs
+    first, args, kwargs = tree_map_only(torch.Tensor, convert, given)
+    is_einsum = isinstance(first, list)
+    return tree_leaves(
+        function(*args, first) if is_einsum else function(first, *args, **kwargs | overrides)
+    )
+
+
+def ours(op):
+    return getattr(tt, op.name.removeprefix("linalg."))
+
+
+def torchs(op):
+    return torch.einsum if op.name == "einsum" else op.op
+
+
+def reference(op, sample, convert):
+    """In 64 bits, after the rounding that `dtype=` asks for."""
+    function = {"nansum": nansum, "nanmean": nanmean}.get(op.name, torchs(op))  # Also if complex.
+    if op.name == "logsumexp":
+        return call(function, sample, lambda x: convert(wide(x if x.is_complex() else x.double())))
+    if (cast := sample.kwargs.get("dtype")) is None:
+        return call(function, sample, lambda x: convert(wide(x)))
+    return call(function, sample, lambda x: convert(wide(x.to(cast))), dtype=None)
+
+
+def check(op, sample, dtype):
+    results = call(ours(op), sample, lambda x: x.to(DEVICE))
+    if dtype not in STAND_INS and op.supports_dtype(dtype, "cpu"):
+        assert [own.dtype for own in results] == [own.dtype for own in call(torchs(op), sample)]
+    scales = [None] * len(results)
+    if op.name.endswith(("sum", "mean", "logsumexp", *CONTRACTIONS)):
+        scales[-1] = reference(op, sample, torch.abs)[-1]
+    for result, own, scale in zip(results, reference(op, sample, torch.clone), scales, strict=True):
+        assert_close(result, own, scale, roundings=16)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", dtypes.STORAGE, ids=str)
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_samples(name, dtype):
+    op, sampled = OPERATIONS[name], STAND_INS.get(dtype, dtype)
+    we_accept_more = op.name in CONTRACTIONS or (op.name.startswith("arg") and dtype == torch.bool)
+    if not (we_accept_more or op.supports_dtype(sampled, "cuda")):
+        with pytest.raises(RuntimeError, match=str(dtype)):
+            ours(op)(torch.ones(3, device=DEVICE).to(dtype))
+        return
+    for sample in op.sample_inputs("cpu", sampled):
+        if dtype != sampled:
+            sample = sample.transform(lambda x: x.to(dtype) if torch.is_tensor(x) else x)
+        try:
+            check(op, sample, dtype)
+        except Exception as error:
+            error.add_note(sample.summary())
+            raise
+
+
+@pytest.mark.parametrize("name", [name for name, op in OPERATIONS.items() if op.error_inputs_func])
+def test_error_inputs(name):
+    for bad in OPERATIONS[name].error_inputs(DEVICE.type):
+        with pytest.raises(bad.error_type):
+            call(ours(OPERATIONS[name]), bad.sample_input)

@@ -1,0 +1,56 @@
+"""Runs every kernel on ragged and misaligned inputs, for `compute-sanitizer` to watch.
+
+Each input ends where its storage ends, so that one element too many is an error.
+"""
+
+import math
+
+import torch
+
+import tritensor as tt
+from tritensor import dispatch
+from tritensor.contraction import arithmetic, costs, plan
+
+kernels = set()
+
+
+def ragged(*shape, dtype, lead):
+    storage = torch.randn(lead + math.prod(shape)).to("cuda", dtype)
+    return storage[lead:].view(shape)
+
+
+def run(function, *args, **kwargs):
+    launches = tt.explain(function, *args, **kwargs).program.launches
+    kernels.update(launch.kernel.__name__ for launch in launches)
+    function(*args, **kwargs)
+    torch.cuda.synchronize()
+
+
+for dtype, lead, shape in (
+    (torch.int8, 3, (2003, 49)),
+    (torch.bfloat16, 1, (5, 50257)),
+    (torch.float32, 0, (40009, 3)),
+    (torch.float32, 4, (301, 260)),
+):
+    x = ragged(*shape, dtype=dtype, lead=lead)
+    for dim in (None, 0, 1):
+        run(tt.reduce, x, ("sum", "argmax" if lead else "var"), dim)
+with tt.batch_invariant():
+    run(tt.logsumexp, x, 0, where=x > 0)
+
+costs.is_thin = lambda problem: False
+arithmetic._SMALL_PRODUCTS = plan._TMA_PRODUCTS = 0
+for dtype, lead, (m, n, k), strategy in (
+    (torch.bfloat16, 1, (131, 67, 2053), costs.Strategy()),
+    (torch.bfloat16, 0, (136, 72, 264), costs.Strategy()),
+    (torch.float64, 1, (70, 33, 45), costs.Strategy((True, False))),
+    (torch.float32, 1, (131, 67, 77), costs.Strategy()),
+    (torch.float32, 3, (131, 67, 301), costs.Strategy((True, True), probes=True)),
+):
+    costs.choose_strategy = lambda problem, own=strategy: own
+    dispatch.forget_plans()
+    a, b = ragged(m, k, dtype=dtype, lead=lead), ragged(k, n, dtype=dtype, lead=lead)
+    run(tt.matmul, a, b)
+    a[-1, -1] = torch.inf  # For the repair kernel.
+    run(tt.matmul, a, b)
+print(*sorted(kernels))

@@ -1,0 +1,62 @@
+"""A call that fails leaves later calls right."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from support import assert_close, assert_einsum, random, wide
+
+import tritensor as tt
+from tritensor.runtime import launcher
+from tritensor.runtime.device import INTERPRETED
+
+
+@triton.jit
+def broken(x):
+    return tl.no_such_function(x)
+
+
+def check_split_calls(x):
+    assert_close(tt.var(x, 0), wide(x).var(0))
+    assert_einsum(tt.matmul(x.T, x), "ki,kj", x, x)
+
+
+def test_after_running_out_of_memory():
+    x = random(1200, 20)
+    huge = x[0, 0].expand(2**23, 64)
+    with pytest.raises(RuntimeError, match=r"out of memory|can't allocate"):
+        tt.matmul(huge, huge.T)
+    check_split_calls(x)
+
+
+def test_after_a_bad_user_function():
+    x = random(1200, 20)
+    for _ in range(2):
+        with pytest.raises(triton.TritonError) as error:
+            tt.reduce(x, "var", map=broken)
+        assert "no_such_function" in str(error.getrepr(chain=True))
+        with pytest.raises(triton.TritonError):
+            tt.matmul(x.T, x, epilogue=broken)
+    check_split_calls(x)
+
+
+@pytest.mark.parametrize("moment", ["while preparing", "between launches"])
+def test_after_an_interrupt(moment, monkeypatch):
+    name, interrupts = "_interpreted" if INTERPRETED else "_compiled", [KeyboardInterrupt]
+    make_step = getattr(launcher, name)
+
+    def interrupt(launch, now):
+        if now == moment and launch.kernel.__name__ == "merge_kernel" and interrupts:
+            raise interrupts.pop()
+
+    def interruptible(launch, *arguments):
+        interrupt(launch, "while preparing")
+        step = make_step(launch, *arguments)
+        return lambda *own: interrupt(launch, "between launches") or step(*own)
+
+    monkeypatch.setattr(launcher, name, interruptible)
+    x = random(2400 if INTERPRETED else 24000, 20)
+    with pytest.raises(KeyboardInterrupt), tt.accelerate():
+        tt.var(x, 0)
+    assert not torch.overrides._get_current_function_mode_stack()
+    check_split_calls(x)

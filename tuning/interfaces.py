@@ -1,0 +1,166 @@
+"""Measures tritensor by the clock, through each interface that users call."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import functions
+import peers
+import programs
+import torch
+import wall
+import workloads
+from jobs import Job, Row
+from torch import Tensor
+
+import tritensor as tt
+from tritensor.autotuning.cases import Case, ReductionCase, as_tuple
+
+INTERFACES = ("eager", "backward", "compiled", "accelerate")
+
+_GPU = torch.device("cuda")
+_SMALL_CALLS = {
+    "sum": "lib.sum(x, 1)",
+    "einsum": "lib.einsum('ij,kj->ik', x, x)",
+    "logsumexp": "lib.logsumexp(x, 1)",
+}
+_FIRST_CALL = """
+import time, torch, tritensor as lib
+x = torch.randn(48, 200, device="cuda")
+start = time.perf_counter()
+{}.cpu()
+print(time.perf_counter() - start)
+"""
+
+
+class Contest(NamedTuple):
+    inputs: Callable[[], Sequence[Tensor]]
+    entrants: dict[str, Callable[..., Any]]
+    """By library. torch's, on inputs in float64, is the reference."""
+    rounds: int = 5
+
+
+def all_jobs() -> Iterator[Job]:
+    def job(family: str, name: str, contest: Callable[..., Contest], *arguments: Any) -> Job:
+        return Job(family, name, partial(_warm_up, partial(contest, *arguments)))
+
+    for name in _SMALL_CALLS:
+        yield job("small_call", name, _small_call, name)
+        yield Job("first_call", name, partial(partial, _first_call, name))
+    for name in ("pair_block", "dmrg", "statistics"):
+        yield job("program", name, _program, name)
+    for case in (*workloads.reductions(), *workloads.contractions()):
+        if isinstance(case, ReductionCase) and case.op in ("logsumexp", "var"):
+            yield job(f"training_{case.op}", case.name, _training, case)
+        elif case.family == "model":
+            yield job("training_model", case.name, _training, case)
+    for interface in INTERFACES:
+        for name in functions.NAMES:
+            if interface != "backward" or functions.has_derivative(name):
+                for size in functions.SIZES:
+                    yield job(interface, f"{name}, {size}", _function, interface, name, size)
+
+
+def _small_call(name: str) -> Contest:
+    libraries = {"tritensor": tt, "torch": torch}
+    calls = {k: eval(f"lambda x: {_SMALL_CALLS[name]}", {"lib": v}) for k, v in libraries.items()}
+    return Contest(lambda: [torch.randn(48, 200, device=_GPU)], calls, rounds=41)
+
+
+def _first_call(name: str) -> Row:
+    with tempfile.TemporaryDirectory() as empty:
+        command = [sys.executable, "-c", _FIRST_CALL.format(_SMALL_CALLS[name])]
+        seconds = subprocess.check_output(command, env=os.environ | {"TRITON_CACHE_DIR": empty})
+    return {"libraries": {"tritensor": {"microseconds": round(float(seconds) * 1e6)}}}
+
+
+def _program(name: str) -> Contest:
+    def inputs() -> Sequence[Tensor]:
+        with _GPU:
+            return getattr(programs, f"{name}_inputs")()
+
+    program = getattr(programs, name)
+    ours, compiled = tt.accelerate()(program), peers.compiled(program)
+    return Contest(inputs, {"tritensor": ours, "torch": program, "torch.compile": compiled}, 3)
+
+
+def _training(case: Case) -> Contest:
+    entrants = {"tritensor": _with_backward(case.call), "torch": _with_backward(case.call_torch)}
+    return Contest(partial(case.inputs, _GPU), entrants)
+
+
+def _function(interface: str, name: str, size: str) -> Contest:
+    case, ours, torchs = functions.pair(name, size)
+    if interface == "backward":
+        ours, torchs = _with_backward(ours), _with_backward(torchs)
+    elif interface == "compiled":
+        ours, torchs = peers.compiled(ours), peers.compiled(torchs)
+    elif interface == "accelerate":
+        ours = wall.Inside(tt.accelerate(), torchs)
+    return Contest(partial(case.inputs, _GPU), {"tritensor": ours, "torch": torchs})
+
+
+def _with_backward(function: Callable[..., Any]) -> Callable[..., Sequence[Tensor]]:
+    """Each result serves as its own gradient, as under a squared loss."""
+
+    def step(*inputs: Tensor) -> Sequence[Tensor]:
+        leaves = [own.detach().requires_grad_() for own in inputs]
+        results = [own for own in as_tuple(function(*leaves)) if own.requires_grad]
+        return torch.autograd.grad(results, leaves, results)
+
+    return step
+
+
+def _warm_up(make: Callable[[], Contest]) -> Callable[[], Row]:
+    contest = make()
+    inputs = contest.inputs()
+    for function in contest.entrants.values():
+        function(*inputs)
+    return partial(_measure, contest)
+
+
+def _measure(contest: Contest) -> Row:
+    torch.manual_seed(0)
+    inputs, entrants = contest.inputs(), contest.entrants
+    with torch.compiler.set_stance("force_eager"):
+        expected = as_tuple(entrants["torch"](*map(_widened, inputs)))
+    figures = {name: _check(function, inputs, expected) for name, function in entrants.items()}
+    del expected
+    times = wall.times([*entrants.values()], [inputs], rounds=contest.rounds)
+    for own, time in zip(figures.values(), times, strict=True):
+        own["microseconds"] = round(time, 2)
+    # Many steps have rounded by now, so torch's own error is the measure.
+    dtype = inputs[0].dtype
+    bound = max(
+        2 * figures["torch"]["error"], (2 if dtype.itemsize == 2 else 16) * torch.finfo(dtype).eps
+    )
+    figures["tritensor"]["right"] = figures["tritensor"]["error"] <= bound
+    return {"dtype": str(dtype).removeprefix("torch."), "libraries": figures}
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return (
+        tensor.to(torch.promote_types(tensor.dtype, torch.float64))
+        if tensor.dtype != torch.int64
+        else tensor
+    )
+
+
+def _check(
+    function: Callable[..., Any], inputs: Sequence[Tensor], expected: Sequence[Tensor]
+) -> Row:
+    """The error is the worst element's, relative to the largest of its tensor."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    results = as_tuple(function(*inputs))
+    peak = torch.cuda.max_memory_allocated() - before
+    errors = [
+        (_widened(result) - _widened(own)).abs().max()
+        / (_widened(own).abs().max().double() + 1e-300)
+        for result, own in zip(results, expected, strict=True)
+    ]
+    return {"error": float(f"{torch.stack(errors).max().item():.2g}"), "peak_bytes": peak}

@@ -1,0 +1,45 @@
+"""Times calls by the clock, as a user's loop sees them: the host's share is included."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+
+_LAP_MICROSECONDS, _ROUNDS = 3000, 5
+
+
+class Inside(NamedTuple):
+    """A function to call inside a block, which a loop enters once, as a program would."""
+
+    block: AbstractContextManager[Any]
+    function: Callable[..., Any]
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        with self.block:
+            return self.function(*inputs, **options)
+
+
+def times(
+    functions: Sequence[Callable[..., Any]],
+    input_sets: Sequence[Sequence[Any]],
+    wait: Callable[[Any], Any] = lambda result: torch.cuda.synchronize(),
+    rounds: int = _ROUNDS,
+) -> list[float]:
+    """The median microseconds of a call, in loops that take turns and keep the GPU's queue full."""
+
+    def lap(function: Callable[..., Any], calls: int) -> float:
+        block, function = function if isinstance(function, Inside) else (nullcontext(), function)
+        with block:
+            start = time.perf_counter()
+            for inputs in itertools.islice(itertools.cycle(input_sets), calls):
+                result = function(*inputs)
+            wait(result)
+            return (time.perf_counter() - start) * 1e6 / calls
+
+    counts = [int(_LAP_MICROSECONDS / min(lap(own, 1), lap(own, 2))) + 2 for own in functions]
+    laps = [list(map(lap, functions, counts)) for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*laps, strict=True)]

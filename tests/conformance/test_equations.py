@@ -38,8 +38,9 @@ def test_the_parser_agrees_with_torchs(call):
     text, shapes = call
     operands = [torch.randint(9, shape).double() for shape in shapes]
     try:
-        expected = torch.einsum(text, *operands)
-    except (RuntimeError, ValueError):  # The second is from opt_einsum, which torch calls.
+        with torch.backends.opt_einsum.flags(enabled=False):  # It has errors of its own.
+            expected = torch.einsum(text, *operands)
+    except RuntimeError:
         with pytest.raises(RuntimeError) as refusal:
             tt.einsum(text, *(meta(*shape) for shape in shapes))
         assert repr(text) in str(refusal.value)

@@ -29,6 +29,15 @@ def add_and_clamp(a, b):
     return tl.maximum(a + b, 0)
 
 
+@triton.jit
+def slopes(a, b):
+    return a + b > 0, a + b > 0
+
+
+def clamped_sum(x, dim):
+    return tt.reduce((x, x[0]), "sum", dim, map=add_and_clamp, derivative=slopes)
+
+
 def check(kernel, patterns, function, *args, **kwargs):
     (problem,) = problems_of(function, *args, **kwargs)
     check_problem(problem, kernel, patterns)
@@ -82,7 +91,7 @@ with tt.batch_invariant():
     check(kernel, [TENSOR_CORES], tt.matmul, meta(300, 512), meta(512, 512))
 
 x = meta(512, 4096, dtype=torch.bfloat16).requires_grad_()
-for function in (tt.logsumexp, tt.var, tt.max, tt.nanmax, tt.prod):
+for function in (tt.logsumexp, tt.var, tt.max, tt.nanmax, tt.prod, clamped_sum):
     result = floating(function(x, 1))[0]
     for problem in problems_of(torch.autograd.grad, result, x, result):
         check_problem(problem, None, [])

@@ -1,7 +1,6 @@
 """The chain rule as a map, so that a derivative never stores the broadcast of its inputs."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import triton
 import triton.language as tl
@@ -45,7 +44,7 @@ def chained(values: tl.tuple, CHAIN: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _pick(slopes: Any, POSITION: tl.constexpr) -> tl.tensor:
+def _pick(slopes: tl.tuple, POSITION: tl.constexpr) -> tl.tensor:
     if POSITION is None:
         return slopes
     else:

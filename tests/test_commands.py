@@ -65,5 +65,7 @@ def test_the_programs_give_the_same_results_when_accelerated(name, sizes):
         inputs = getattr(programs, f"{name}_inputs")(*sizes)
     inputs = [x.double() if x.is_floating_point() else x for x in inputs]
     program, block = getattr(programs, name), tt.accelerate()
-    torch.testing.assert_close(block(program)(*inputs), program(*inputs))
+    with tt.batch_invariant():  # So that calls this small are taken too.
+        results = block(program)(*inputs)
+    torch.testing.assert_close(results, program(*inputs))
     assert block.taken

@@ -50,8 +50,8 @@ def _warm_up(case: Case) -> Callable[[], Row]:
 
 def _measure(case: Case) -> Row:
     device = torch.device("cuda")
-    first = case.inputs(device)
-    input_sets = [first, *(case.inputs(device) for _ in range(timing.set_count(first) - 1))]
+    input_sets = timing.rotation(lambda: case.inputs(device))
+    first = input_sets[0]
     case.call(*first)
     (time,) = timing.device_times([case.call], input_sets, 3, 300)
     scratch = max(plan.scratch_bytes for plan in _plans(case))

@@ -18,11 +18,19 @@ from jobs import Job, Row
 from torch import Tensor
 
 import tritensor as tt
+from tritensor.autotuning import timing
 from tritensor.autotuning.cases import Case, ReductionCase, as_tuple
 
 INTERFACES = ("eager", "backward", "compiled", "accelerate")
 
 _GPU = torch.device("cuda")
+# In float64 torch is the reference, and the bound leaves room for an iteration to amplify roundings.
+_LEAST_BOUNDS = {
+    torch.float16: 2e-3,
+    torch.bfloat16: 2e-2,
+    torch.float32: 2e-6,
+    torch.float64: 1e-11,
+}
 _SMALL_CALLS = {
     "sum": "lib.sum(x, 1)",
     "einsum": "lib.einsum('ij,kj->ik', x, x)",
@@ -42,6 +50,8 @@ class Contest(NamedTuple):
     entrants: dict[str, Callable[..., Any]]
     """By library. torch's, on inputs in float64, is the reference."""
     rounds: int = 5
+    also_in_a_graph: bool = False
+    """Whether to take the GPU's own time too."""
 
 
 def all_jobs() -> Iterator[Job]:
@@ -90,7 +100,7 @@ def _program(name: str) -> Contest:
 
 def _training(case: Case) -> Contest:
     entrants = {"tritensor": _with_backward(case.call), "torch": _with_backward(case.call_torch)}
-    return Contest(partial(case.inputs, _GPU), entrants)
+    return Contest(partial(case.inputs, _GPU), entrants, also_in_a_graph=True)
 
 
 def _function(interface: str, name: str, size: str) -> Contest:
@@ -133,11 +143,13 @@ def _measure(contest: Contest) -> Row:
     times = wall.times([*entrants.values()], [inputs], rounds=contest.rounds)
     for own, time in zip(figures.values(), times, strict=True):
         own["microseconds"] = round(time, 2)
-    # Many steps have rounded by now, so torch's own error is the measure.
+    if contest.also_in_a_graph:
+        times = timing.device_times([*entrants.values()], timing.rotation(contest.inputs), 5, 1000)
+        for own, time in zip(figures.values(), times, strict=True):
+            own["gpu_microseconds"] = round(time, 2)
+    # Many steps may have rounded by now, so torch's own error is the measure.
     dtype = inputs[0].dtype
-    bound = max(
-        2 * figures["torch"]["error"], (2 if dtype.itemsize == 2 else 16) * torch.finfo(dtype).eps
-    )
+    bound = max(2 * figures["torch"]["error"], _LEAST_BOUNDS[dtype.to_real()])
     figures["tritensor"]["right"] = figures["tritensor"]["error"] <= bound
     return {"dtype": str(dtype).removeprefix("torch."), "libraries": figures}
 

@@ -50,8 +50,8 @@ def _results(entrant: peers.Entrant, inputs: Sequence[Tensor]) -> tuple[Tensor, 
 def _measure(case: Case, entrants: dict[str, peers.Entrant]) -> Row:
     device = torch.device("cuda")
     torch.manual_seed(0)
-    first = case.inputs(device)
-    input_sets = [first, *(case.inputs(device) for _ in range(timing.set_count(first) - 1))]
+    input_sets = timing.rotation(lambda: case.inputs(device))
+    first = input_sets[0]
     expected = case.expect(*first)
     figures: dict[str, Any] = {name: _check(own, first, expected) for name, own in entrants.items()}
     least = floor(case, [*first, *_results(entrants["tritensor"], first)])

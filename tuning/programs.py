@@ -36,7 +36,7 @@ def _triangle_multiplication(pair: Tensor, *weights: Tensor) -> Tensor:
     return gate.sigmoid() * F.linear(F.layer_norm(update, update.shape[-1:]), weights[5])
 
 
-def dmrg_inputs(bond: int = 512, physical: int = 2, operator: int = 5) -> list[Tensor]:
+def dmrg_inputs(bond: int = 1024, physical: int = 2, operator: int = 5) -> list[Tensor]:
     left, right = torch.randn(2, bond, operator, bond, dtype=torch.float64) / bond**0.5
     sites = torch.randn(2, operator, physical, physical, operator, dtype=torch.float64)
     state = torch.randn(bond, physical, physical, bond, dtype=torch.float64)

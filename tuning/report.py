@@ -18,8 +18,8 @@ _APPLIED = "irregular|model|science|multi"
 _CONTRACTIONS = f"tccg|tccg_out|{_APPLIED}|skinny|gemm"
 
 
-def _time(row: Row, library: str = "tritensor") -> float:
-    return row["libraries"][library]["microseconds"]
+def _time(row: Row, library: str = "tritensor", field: str = "microseconds") -> float:
+    return row["libraries"][library][field]
 
 
 def _over_floor(row: Row) -> float:
@@ -63,6 +63,11 @@ _MEAN_SPEED_UP = Measure("speed-up", _speed_up, statistics.geometric_mean, True)
 _WORST_SPEED_UP = Measure("least speed-up", _speed_up, min, True)
 _MOST_SCRATCH = Measure("most scratch, MiB", _scratch, max, False)
 _SLOW_DOWN = Measure("time / torch's", lambda row: 1 / _speed_up(row), max, False)
+_GPU_SPEED_UP = _MEAN_SPEED_UP._replace(
+    of_row=lambda row: (
+        _time(row, "torch", "gpu_microseconds") / _time(row, field="gpu_microseconds")
+    )
+)
 _SECONDS = Measure("most seconds", lambda row: _time(row) / 1e6, max, False)
 _PEAK_MEMORY = Measure(
     "most memory / torch's",
@@ -130,8 +135,9 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
     ("programs", ("program",), _WORST_SPEED_UP, 1),
     ("programs", ("program",), _PEAK_MEMORY, 1),
     *(
-        (f"{name}, with backward", (f"training_{name}",), _MEAN_SPEED_UP, 2)
+        (f"{name}, with backward", (f"training_{name}",), measure, 2)
         for name in ("model", "logsumexp", "var")
+        for measure in (_GPU_SPEED_UP, _MEAN_SPEED_UP._replace(name="speed-up, by the clock"))
     ),
     ("batch-invariant reductions", (_REDUCTIONS,), _INVARIANCE_COST, 1.3),
     ("batch-invariant contractions", (f"tccg|{_APPLIED}|skinny|gemm",), _INVARIANCE_COST, 1.3),

@@ -1,6 +1,9 @@
 """Existing torch code inside `accelerate()`."""
 
 import contextlib
+import gc
+import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -143,3 +146,18 @@ def test_the_payoff_decides():
         small.logsumexp(1), large.var(0)
     assert report.left == {"sum": 1, "logsumexp": 1, "einsum": 1}
     assert report.taken == {"logsumexp": 1, "var": 1}
+
+
+@pytest.mark.parametrize("last", [partial(tt.logsumexp, dim=1), lambda x: tt.matmul(x, x.T)])
+def test_a_checkpoint_that_stops_early_keeps_nothing_alive(last):
+    def function(x):
+        storages.append(weakref.ref((hidden := x * 2).untyped_storage()))
+        return last(hidden)
+
+    storages = []
+    gc.disable()
+    try:
+        checkpoint(function, random(6, 9).requires_grad_(), use_reentrant=False).sum().backward()
+        assert [own() is None for own in storages] == [True, True]
+    finally:
+        gc.enable()

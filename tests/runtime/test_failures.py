@@ -43,7 +43,7 @@ def test_after_a_bad_user_function():
 @pytest.mark.parametrize("moment", ["while preparing", "between launches"])
 def test_after_an_interrupt(moment, monkeypatch):
     name, interrupts = "_interpreted" if INTERPRETED else "_compiled", [KeyboardInterrupt]
-    make_step = getattr(launcher, name)
+    make_binder = getattr(launcher, name)
 
     def interrupt(launch, now):
         if now == moment and launch.kernel.__name__ == "merge_kernel" and interrupts:
@@ -51,8 +51,8 @@ def test_after_an_interrupt(moment, monkeypatch):
 
     def interruptible(launch, *arguments):
         interrupt(launch, "while preparing")
-        step = make_step(launch, *arguments)
-        return lambda *own: interrupt(launch, "between launches") or step(*own)
+        bind = make_binder(launch, *arguments)
+        return lambda *own: lambda: interrupt(launch, "between launches") or bind(*own)()
 
     monkeypatch.setattr(launcher, name, interruptible)
     x = random(2400 if INTERPRETED else 24000, 20)

@@ -77,8 +77,8 @@ def sweep(
 
 
 def _measure(case: Case, plans: list[Plan], device: torch.device) -> list[trials.Trial]:
-    first = case.inputs(device)
-    input_sets = [first, *(case.inputs(device) for _ in range(timing.set_count(first) - 1))]
+    input_sets = timing.rotation(lambda: case.inputs(device))
+    first = input_sets[0]
     is_right = functools.partial(cases.admits, case.expect(*first))
     return trials.run_trials(plans, input_sets, is_right)
 

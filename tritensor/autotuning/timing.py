@@ -23,6 +23,11 @@ def set_count(inputs: Sequence[Tensor]) -> int:
     return min(ceil_div(ROTATED_BYTES, max(size, 1)), _MAX_CALLS)
 
 
+def rotation(make: Callable[[], Sequence[Tensor]]) -> InputSets:
+    first = make()
+    return [first, *(make() for _ in range(set_count(first) - 1))]
+
+
 def device_times(
     functions: Sequence[Callable[..., Any]], input_sets: InputSets, rounds: int, microseconds: float
 ) -> list[float]:

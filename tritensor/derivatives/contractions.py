@@ -1,6 +1,8 @@
 """Differentiates a contraction. An operand's gradient contracts the result's with the others."""
 
 import functools
+import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,6 +23,7 @@ from tritensor.operation import (
     Steps,
     View,
     concrete_shape,
+    example,
     layout_of,
     run_steps,
 )
@@ -48,7 +51,7 @@ def pull_back(
     if gradient is None:
         return [None] * len(wanted)
     if not _has_users_epilogue(record.operation):
-        return [_gradient(record, gradient, i) if own else None for i, own in enumerate(wanted)]
+        return _gradients(record, gradient, wanted)
     product, epilogue = _unfused(record)
     count = len(product.inputs)
     by_sum, *by_extras = reductions.pull_back(
@@ -112,6 +115,18 @@ class _Gradient(NamedTuple):
     own_labels: Labels
 
 
+def _gradients(record: Record, gradient: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
+    """The largest operand's comes last, so that the operand can be freed to make room for it."""
+    sizes = [math.prod(map(example, own.shape)) for own in record.metadata]
+    order = sorted(itertools.compress(range(len(wanted)), wanted), key=sizes.__getitem__)
+    found: list[Tensor | None] = [None] * len(wanted)
+    for operand in order:
+        if operand == order[-1]:
+            record.inputs[operand] = None
+        found[operand] = _gradient(record, gradient, operand)
+    return found
+
+
 def _gradient(record: Record, gradient: Tensor, operand: int) -> Tensor:
     own = record.metadata[operand]
     forms = tuple([Form(concrete_shape(shape), dtype) for shape, _, dtype in record.metadata])
@@ -142,13 +157,17 @@ def _plan(operation: Contract, forms: tuple[Form, ...], operand: int, layout: La
     if not others:
         return _Gradient(View(output, labels), incoming, labels, own_labels)
     dtype = dtypes.arithmetic(own.dtype)
-    fastest_first = dict.fromkeys(own_labels[axis] for axis in layout)
+    in_memory = [k for k in dict.fromkeys(own_labels[axis] for axis in layout) if k in labels]
+    # A tile lies within one batch, so it would store such a gradient element by element.
+    is_scattered = bool(in_memory) and all(in_memory[0] in own for own in (output, *terms))
+    equation = Equation((output, *terms), labels)
+    is_free = is_scattered and len(terms) == 1 and equation.has_matrices
     whole = Contract(
-        Equation((output, *terms), labels),
+        equation,
         dtypes.promote(dtype, torch.complex64) if incoming.is_complex else dtype,
         operation.allows_tf32,
         operation.is_invariant,
-        tuple(labels.index(k) for k in fastest_first if k in labels),
+        None if is_free else tuple(map(labels.index, in_memory)),
     )
     steps = break_up(whole, [Form(labelling.result_shape(shapes), incoming), *others])
     return _Gradient(steps, incoming, labels, own_labels)

@@ -21,8 +21,8 @@ class Metadata(NamedTuple):
 
 class Record(NamedTuple):
     operation: Any
-    inputs: Sequence[Any]
-    """Tensors, or None where the derivative said that it has no need of them."""
+    inputs: list[Any]
+    """Tensors, or None where the derivative has no need of them, or no longer has."""
     results: Sequence[Any]
     metadata: Sequence[Metadata]
     apply: Apply

@@ -66,12 +66,14 @@ class _Function(torch.autograd.Function):
         of_inputs, of_results = ctx.rules.needed(operation, ctx.needs_input_grad[1:])
         pairs = zip((*inputs, *results), of_inputs + of_results, strict=True)
         ctx.save_for_backward(*[tensor if is_needed else None for tensor, is_needed in pairs])
-        ctx.save_for_forward(*inputs, *results)
+        if forward_ad._current_level >= 0:  # A checkpoint that stops early never releases these.
+            ctx.save_for_forward(*inputs, *results)
         ctx.set_materialize_grads(False)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         record = _record(ctx, ctx.saved_tensors)
+        ctx.maybe_clear_saved_tensors()  # Unless the graph is kept, the record now owns them.
         return None, *ctx.rules.pull_back(record, gradients, ctx.needs_input_grad[1:])
 
     @staticmethod
@@ -92,7 +94,7 @@ class _Function(torch.autograd.Function):
 
 def _record(ctx: Any, saved: Sequence[Tensor | None]) -> Record:
     count = len(ctx.of_inputs)
-    return Record(ctx.operation, saved[:count], saved[count:], ctx.of_inputs, apply)
+    return Record(ctx.operation, list(saved[:count]), saved[count:], ctx.of_inputs, apply)
 
 
 def _apply_to_batched_gradients(operation: Operation, inputs: Sequence[Tensor]) -> list[Tensor]:

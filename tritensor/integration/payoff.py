@@ -7,15 +7,17 @@ import torch
 
 from tritensor.contraction import costs
 from tritensor.contraction.problem import A, B, Contraction, Matrix
-from tritensor.planning import Problem
+from tritensor.layout import VECTOR_BYTES
+from tritensor.planning import Problem, make_plan
 from tritensor.reduction.problem import Reduction
-from tritensor.runtime.device import INTERPRETED
+from tritensor.runtime.device import INTERPRETED, Device
 
 _MIB = 2**20
 
 # Below these sizes a call's time is the host's, where torch needs less for one launch.
-_PLAIN_BYTES, _COSTLY_BYTES = 24 * _MIB, 4 * _MIB
-_RECORDED_BYTES = 16 * _MIB  # Autograd through Python costs the host more again.
+_PLAIN_BYTES, _COSTLY_BYTES = 24 * _MIB, 8 * _MIB
+_RECORDED_BYTES = 64 * _MIB  # Autograd through Python costs the host more again.
+_SHORT_MICROSECONDS = 16  # Twice this is what torch takes, and the host for several launches.
 _COSTLY = ("argm", "max", "min", "var", "std", "count", "vector_norm", "norm")
 _LEAST_COPYING = 0.25  # Of the product's time. Below it, cuBLAS's faster product outweighs it.
 _CUBLAS_ARITHMETIC = ("half", "float64", "tf32")
@@ -29,17 +31,26 @@ def is_plainly_too_small(name: str, input: object) -> bool:
     return input.numel() * input.itemsize < _COSTLY_BYTES
 
 
-def pays(name: str, problems: Sequence[Problem], is_recorded: bool) -> bool:
+def pays(name: str, problems: Sequence[Problem], is_recorded: bool, gpu: Device) -> bool:
     """In the interpreter nothing is faster, and all is taken so that it can be checked."""
     if INTERPRETED:
         return True
     moved = sum(spec.footprint for own in problems for spec in own.inputs + own.results)
-    if is_recorded and moved < _RECORDED_BYTES:
-        return name == "logsumexp"
     if name in ("einsum", "tensordot"):
-        return bool(problems) and (moved < _MIB or not all(map(_suits_torch, problems)))
+        if sum(map(_time, problems)) > _SHORT_MICROSECONDS:
+            return not all(map(_suits_torch, problems))
+        launches = sum(len(make_plan(own, gpu).program.launches) for own in problems)
+        return launches == len(problems) and not is_recorded
+    if is_recorded and moved < _RECORDED_BYTES:
+        return name == "logsumexp" and moved >= _PLAIN_BYTES
     least = _COSTLY_BYTES if name.startswith(_COSTLY) else _PLAIN_BYTES
     return name in _SEVERAL_LAUNCHES or moved >= least
+
+
+def _time(problem: Problem) -> float:
+    if isinstance(problem, Contraction):
+        return min(costs.estimates(problem).values())
+    return costs.copy_time(sum(spec.footprint for spec in problem.inputs + problem.results)) / 2
 
 
 def _suits_torch(problem: Problem) -> bool:
@@ -48,7 +59,7 @@ def _suits_torch(problem: Problem) -> bool:
         return math.prod(axis.size for axis in problem.reduced) == 1
     if problem.arithmetic.name not in _CUBLAS_ARITHMETIC or min(problem.sizes[1:3]) < 64:
         return False
-    return _copy_time(problem) < _LEAST_COPYING * min(costs.estimates(problem).values())
+    return _copy_time(problem) < _LEAST_COPYING * _time(problem)
 
 
 def _copy_time(problem: Contraction) -> float:
@@ -58,5 +69,6 @@ def _copy_time(problem: Contraction) -> float:
 
 def _is_matrix(operand: Matrix) -> bool:
     """cuBLAS reads aligned matrices in place. Unaligned ones cost it about as much as a copy."""
-    is_aligned = operand.vector * operand.spec.dtype.itemsize >= torch.float64.itemsize
+    dtype = operand.spec.dtype
+    is_aligned = dtype == torch.float64 or operand.vector * dtype.itemsize == VECTOR_BYTES
     return is_aligned and operand.major[0].strides[0] == 1 and max(map(len, operand[1:])) == 1

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch._C import (
     _are_functorch_transforms_active,
     _is_any_autocast_enabled,
+    _is_torch_function_mode_enabled,
     _len_torch_dispatch_stack,
     is_grad_enabled,
 )
@@ -21,7 +22,7 @@ from tritensor.integration.invariance import setting
 from tritensor.operands import is_sharded, signature
 from tritensor.operation import Form, run_steps
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def call(
@@ -32,6 +33,9 @@ def call(
         from tritensor.integration import dynamo  # Importing Dynamo takes a second.
 
         return dynamo.call(kind, arguments, inputs, out, setting.is_on)
+    if _is_torch_function_mode_enabled() and all(type(own) in PLAIN_TYPES for own in inputs):
+        with torch._C.DisableTorchFunction():  # A default device would see each query of a tensor.
+            return call(kind, arguments, inputs, out)
     if is_invariant := setting.is_on:
         invariance.block.extend(invariance.batch_invariant())
     if not (
@@ -44,7 +48,7 @@ def call(
     ):
         key = [kind, arguments, is_invariant]
         for tensor in inputs:
-            if type(tensor) not in _PLAIN_TYPES or (tensor.requires_grad and is_grad_enabled()):
+            if type(tensor) not in PLAIN_TYPES or (tensor.requires_grad and is_grad_enabled()):
                 break
             key.append(signature(tensor))
         else:

@@ -1,15 +1,15 @@
 """Which function of ours stands in for a call of torch's, giving torch's dtypes and strides."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tritensor import dispatch, explaining, operands
 from tritensor.contraction import api as contractions
-from tritensor.integration import autocast, invariance, payoff
+from tritensor.integration import autocast, invariance, payoff, routing
 from tritensor.operation import Layout, layout_of
 from tritensor.reduction import api as reductions
 from tritensor.runtime import device as devices
@@ -39,7 +39,7 @@ def find(
     if kwargs.get("out") is not None or torch._C._are_functorch_transforms_active():
         return None
     try:
-        described = _described(args), tuple(kwargs), _described(tuple(kwargs.values()))
+        described = _described(args), tuple(kwargs), _described(kwargs.values())
         is_cast = torch.is_autocast_enabled(autocast.KERNEL_DEVICE)
         cast = torch.get_autocast_dtype(autocast.KERNEL_DEVICE) if is_cast else None
         return _find(function, *described, is_invariant, cast, contractions.allows_tf32())
@@ -47,24 +47,21 @@ def find(
         return None
 
 
-class _Tensor(NamedTuple):
-    signature: operands.Signature
-    is_recorded: bool
-
-
-class _Constant(NamedTuple):
-    kind: type  # 1, 1.0 and True are equal, but not to torch.
-    value: Any
-
-
-def _described(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        if type(value) not in (Tensor, torch.nn.Parameter):
-            raise TypeError(f"a {type(value).__name__} has ways of its own")
-        return _Tensor(operands.signature(value), value.requires_grad and torch.is_grad_enabled())
-    if isinstance(value, list | tuple):
-        return tuple([_described(item) for item in value])
-    return _Constant(type(value), value)
+def _described(values: Iterable[Any]) -> tuple[tuple[Any, Any], ...]:
+    """Each value's kind, and all that the choice depends on. To torch, 1, 1.0 and True differ."""
+    described: list[tuple[Any, Any]] = []
+    for value in values:
+        kind = type(value)
+        if kind in routing.PLAIN_TYPES:
+            is_recorded = value.requires_grad and torch.is_grad_enabled()
+            described.append((Tensor, (operands.signature(value), is_recorded)))
+        elif isinstance(value, (list, tuple)):
+            described.append((tuple, _described(value)))
+        elif isinstance(value, Tensor):
+            raise TypeError(f"a {kind.__name__} has ways of its own")
+        else:
+            described.append((kind, value))
+    return tuple(described)
 
 
 @functools.lru_cache(dispatch.CACHED_CALLS)
@@ -79,23 +76,24 @@ def _find(
 ) -> Substitute | None:
     """Tries the call both ways on meta tensors. The last arguments are the settings in force."""
     name = NAMES[function]
-    tensors: list[_Tensor] = []
+    tensors: list[tuple[operands.Signature, bool]] = []
 
-    def on_meta(described: Any, dtype: torch.dtype | None = None) -> Any:
-        if isinstance(described, _Constant):
-            return described.value
-        if not isinstance(described, _Tensor):
-            return tuple(on_meta(item, dtype) for item in described)
-        tensors.append(described)
-        shape, strides, own_dtype, *_ = operands.spec(described.signature)
+    def on_meta(described: tuple[Any, ...], dtype: torch.dtype | None = None) -> tuple[Any, ...]:
+        return tuple(stand_in(kind, value, dtype) for kind, value in described)
+
+    def stand_in(kind: type, value: Any, dtype: torch.dtype | None) -> Any:
+        if kind is not Tensor:
+            return on_meta(value, dtype) if kind is tuple else value
+        tensors.append(value)
+        shape, strides, own_dtype, *_ = operands.spec(value[0])
         return torch.empty_strided(shape, strides, dtype=dtype or own_dtype, device="meta")
 
     try:
         kwargs = dict(zip(keywords, on_meta(values), strict=True))
         problems = explaining.problems_of(_substitute(name), on_meta(args), dict(kwargs))
-        devices.describe(operands.common_device([own.signature for own in tensors]))
-        is_recorded = any(own.is_recorded for own in tensors)
-        if not problems or not (is_invariant or payoff.pays(name, problems, is_recorded)):
+        gpu = devices.describe(operands.common_device([own for own, _ in tensors]))
+        is_recorded = any(own for _, own in tensors)
+        if not problems or not (is_invariant or payoff.pays(name, problems, is_recorded, gpu)):
             return None
         ours = problems[-1].results
         # torch does not autocast meta tensors, so they come cast.

@@ -4,11 +4,10 @@ Triton's own launch path derives a specialisation from the arguments at every ca
 longer than a small kernel runs. Here everything but the addresses is worked out once.
 """
 
-import functools
-import itertools
 import operator
 import warnings
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,37 +25,46 @@ from tritensor.runtime.program import Descriptor, Integer, Launch, Pointer, Prog
 Runner = Callable[[Sequence[Tensor], Sequence[Tensor] | None], Sequence[Tensor]]
 """Launches a program on a call's inputs, into the results given or else into new ones."""
 
-_Step = Callable[[Sequence[Tensor], int], None]
+_Binder = Callable[[Sequence[Any], int], Callable[[], None]]
+"""Makes a launch ready for a stream, and for each slot's address or interpreted tensor."""
 
-_CACHED_DESCRIPTORS = 8  # torch's allocator hands out the same few addresses again and again.
+_BOUND_CALLS = 32  # torch's allocator hands out the same few addresses again and again.
 
 
 def prepare(program: Program, device: torch.device) -> Runner:
-    layouts = [(spec.shape, spec.strides, spec.dtype) for spec in program.results]
-    scratch = ((program.scratch_bytes,), (1,), torch.uint8) if program.scratch_bytes else None
-    first_result, index = program.operand_count, device.index
+    index = device.index
+
+    def bind(stream: int, *slots: Any) -> list[Callable[[], None]]:
+        """Slots come as inputs, results and scratch. An epilogue's inputs go after the results."""
+        first, count = program.operand_count, len(program.results)
+        end = len(slots) - bool(program.scratch_bytes)
+        ordered = (
+            slots[:first] + slots[end - count : end] + slots[first : end - count] + slots[end:]
+        )
+        return [binder(ordered, stream) for binder in binders]
+
     if INTERPRETED:
-        steps = [_interpreted(launch) for launch in program.launches]
-        empty, current_stream = _empty_on_cpu, lambda index: 0
+        binders = [_interpreted(launch) for launch in program.launches]
+        empty, current_stream, slot_of = _empty_on_cpu, lambda index: 0, Tensor.detach
     else:
         with torch.cuda.device(index):
-            steps = [_compiled(launch, device) for launch in program.launches]
+            binders = [_compiled(launch, device) for launch in program.launches]
         # What Inductor's generated code calls; the public forms take three times as long.
         empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-        current_stream = torch._C._cuda_getCurrentRawStream
+        current_stream, slot_of = torch._C._cuda_getCurrentRawStream, Tensor.data_ptr  # type: ignore[assignment]
+        bind = lru_cache(_BOUND_CALLS)(bind)
+
+    makers = [partial(empty, spec.shape, spec.strides, spec.dtype) for spec in program.results]
+    scratch = program.scratch_bytes and partial(empty, (program.scratch_bytes,), (1,), torch.uint8)
 
     def run(inputs: Sequence[Tensor], results: Sequence[Tensor] | None) -> Sequence[Tensor]:
         if results is None:
-            results = [empty(*layout) for layout in layouts]
-        slots = [*inputs]
-        slots[first_result:first_result] = results
-        if scratch:
-            # torch's allocator orders reuse by stream and gives each captured graph its own pool,
-            # so no two calls that can run at once share scratch.
-            slots.append(empty(*scratch))
-        stream = current_stream(index)
-        for step in steps:
-            step(slots, stream)
+            results = [*map(operator.call, makers)]
+        # torch's allocator orders reuse by stream and gives each captured graph its own pool, so
+        # no two calls that can run at once share scratch.
+        tensors = (*inputs, *results, scratch()) if scratch else (*inputs, *results)
+        for launch in bind(current_stream(index), *map(slot_of, tensors)):
+            launch()
         return results
 
     def run_on_own_gpu(
@@ -70,28 +78,29 @@ def prepare(program: Program, device: torch.device) -> Runner:
     return run if INTERPRETED or torch.cuda.device_count() == 1 else run_on_own_gpu
 
 
-def _compiled(launch: Launch, device: torch.device) -> _Step:
+def _compiled(launch: Launch, device: torch.device) -> _Binder:
     kernel = compiler.load(launch, describe(device), device.index)
     start, function, header = kernel.run, kernel.function, (kernel.packed_metadata, *[None] * 3)
     if triton.__version__.startswith("3.6."):
         # Its wrapper takes a microsecond to find that these kernels need no memory from it.
         start, header = start.launch, (False, start.launch_pdl, None, None, *header)
-    x, y = launch.grid
-    pointers = [(own.base,) if isinstance(own, Descriptor) else own for own in launch.buffers]
-    places = [(pointer.slot, pointer.offset) for own in pointers for pointer in own]
-    ends = itertools.accumulate(map(len, pointers), initial=0)
-    group = operator.itemgetter(*itertools.starmap(slice, itertools.pairwise(ends)))
-    bind = _with_descriptors(group, launch)
     fixed = compiler.map_leaves(
         lambda leaf, _: leaf.value if isinstance(leaf, Integer) else leaf,
         compiler.parameters(launch)[len(launch.buffers) :],
     )
 
-    def step(slots: Sequence[Tensor], stream: int) -> None:
-        buffers = bind(tuple([slots[slot].data_ptr() + offset for slot, offset in places]))
-        start(*((x, y, 1, stream, function) + header + buffers + fixed))
+    def binder(addresses: Sequence[int], stream: int) -> Callable[[], None]:
+        buffers = [
+            _tensor_descriptor(
+                own, _Address(addresses[own.base.slot] + own.base.offset, own.base.dtype)
+            )
+            if isinstance(own, Descriptor)
+            else tuple([addresses[pointer.slot] + pointer.offset for pointer in own])
+            for own in launch.buffers
+        ]
+        return partial(start, *launch.grid, 1, stream, function, *header, *buffers, *fixed)
 
-    return step
+    return binder
 
 
 class _Address(NamedTuple):
@@ -104,19 +113,6 @@ class _Address(NamedTuple):
         return self.address
 
 
-def _with_descriptors(group: Callable[[Any], Any], launch: Launch) -> Callable[[Any], Any]:
-    """`group` gives each buffer's addresses. This turns those of a descriptor into one."""
-
-    def maker(own: Descriptor) -> Callable[[tuple[int]], TensorDescriptor]:
-        cache = functools.lru_cache(_CACHED_DESCRIPTORS)
-        return cache(lambda address: _tensor_descriptor(own, _Address(address[0], own.base.dtype)))
-
-    if not any(isinstance(own, Descriptor) for own in launch.buffers):
-        return group
-    makers = [maker(own) if isinstance(own, Descriptor) else tuple for own in launch.buffers]
-    return lambda addresses: tuple(map(operator.call, makers, group(addresses)))
-
-
 def _tensor_descriptor(descriptor: Descriptor, base: Tensor | _Address) -> TensorDescriptor:
     return TensorDescriptor(base, descriptor.shape, descriptor.strides, list(descriptor.block))
 
@@ -125,12 +121,12 @@ def _empty_on_cpu(shape: Sequence[int], strides: Sequence[int], dtype: torch.dty
     return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
 
 
-def _interpreted(launch: Launch) -> _Step:
-    def step(slots: Sequence[Tensor], stream: int) -> None:
+def _interpreted(launch: Launch) -> _Binder:
+    def run(slots: Sequence[Tensor]) -> None:
         def argument(leaf: Any, path: compiler.Path) -> Any:
             match leaf:
                 case Descriptor(base=Pointer(slot, dtype, offset)):
-                    base = slots[slot].detach()
+                    base = slots[slot]
                     if slot < 0:
                         base = base[offset : offset + dtype.itemsize].view(dtype)
                     return _tensor_descriptor(leaf, base)
@@ -144,7 +140,7 @@ def _interpreted(launch: Launch) -> _Step:
         with warnings.catch_warnings(action="ignore"):
             launch.kernel[launch.grid](*compiler.map_leaves(argument, compiler.parameters(launch)))
 
-    return step
+    return lambda slots, stream: partial(run, slots)
 
 
 def _scalar(leaf: Pointer | Integer, value: int, storage: str) -> tl.tensor:

@@ -24,7 +24,7 @@ from tritensor.autotuning.cases import Case, ReductionCase, as_tuple
 INTERFACES = ("eager", "backward", "compiled", "accelerate")
 
 _GPU = torch.device("cuda")
-# In float64 torch is the reference, and the bound leaves room for an iteration to amplify roundings.
+# In float64 torch is the reference, and an iteration may amplify its roundings and ours.
 _LEAST_BOUNDS = {
     torch.float16: 2e-3,
     torch.bfloat16: 2e-2,

@@ -5,22 +5,24 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 _LAP_MICROSECONDS, _ROUNDS = 3000, 5
 
 
-class Inside(NamedTuple):
+@dataclass
+class Inside:
     """A function to call inside a block, which a loop enters once, as a program would."""
 
     block: AbstractContextManager[Any]
     function: Callable[..., Any]
 
-    def __call__(self, *inputs: Any, **options: Any) -> Any:
+    def __call__(self, *inputs: Any) -> Any:
         with self.block:
-            return self.function(*inputs, **options)
+            return self.function(*inputs)
 
 
 def times(
@@ -32,11 +34,11 @@ def times(
     """The median microseconds of a call, in loops that take turns and keep the GPU's queue full."""
 
     def lap(function: Callable[..., Any], calls: int) -> float:
-        block, function = function if isinstance(function, Inside) else (nullcontext(), function)
-        with block:
+        loop = function if isinstance(function, Inside) else Inside(nullcontext(), function)
+        with loop.block:
             start = time.perf_counter()
             for inputs in itertools.islice(itertools.cycle(input_sets), calls):
-                result = function(*inputs)
+                result = loop.function(*inputs)
             wait(result)
             return (time.perf_counter() - start) * 1e6 / calls
 

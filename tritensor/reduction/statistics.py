@@ -85,7 +85,12 @@ def _prod(name: str, request: Request) -> Statistic:
 
 
 def _extremum(
-    name: str, request: Request, largest: bool, value: bool = True, index: bool = False
+    name: str,
+    request: Request,
+    largest: bool,
+    value: bool = True,
+    index: bool = False,
+    skips_nan: bool = False,
 ) -> Statistic:
     dtype, initial = request.dtype, request.initial
     if dtype.is_complex:
@@ -99,6 +104,8 @@ def _extremum(
     reducer = extrema.extremum(largest, initial)
     if index:
         reducer = extrema.indexed_extremum(largest, value, initial)
+    elif skips_nan and not dtypes.is_integral(dtype):
+        reducer = extrema.extreme_number(largest, initial)
     return Statistic(
         reducer,
         dtypes.working(dtype),
@@ -191,8 +198,8 @@ _NAMED: dict[str, Maker] = {
     "nansum": _skipping_nan(_sum),
     "nanmean": _skipping_nan(_mean),
     "nanprod": _skipping_nan(_prod),
-    "nanmax": _skipping_nan(_amax),
-    "nanmin": _skipping_nan(_amin),
+    "nanmax": partial(_amax, skips_nan=True),
+    "nanmin": partial(_amin, skips_nan=True),
     "nanargmax": _skipping_nan(_argmax),
     "nanargmin": _skipping_nan(_argmin),
     "nanvar": _skipping_nan(_var),

@@ -6,7 +6,7 @@ from dataclasses import replace
 import triton
 import triton.language as tl
 
-from tritensor.jit.elements import negate
+from tritensor.jit.elements import INTERPRETED, negate
 from tritensor.jit.folding import reduce_mask
 from tritensor.reduction.reducer import Reducer, State
 from tritensor.reduction.reducers.arithmetic import extreme, maximum, minimum
@@ -108,3 +108,23 @@ def indexed_extremum(largest: bool, with_value: bool, initial: float | None = No
         return reducer
     finalise = _value_and_index if initial is None else _bounded_value_and_index
     return replace(reducer, finalise=finalise)
+
+
+@triton.jit
+def _larger_number(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    # A GPU's plain maximum skips NaN. That of Triton 3.6's interpreter does not.
+    return tl.where((a > b) | (b != b), a, b) if INTERPRETED else tl.maximum(a, b)
+
+
+@triton.jit
+def _smaller_number(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.where((a < b) | (b != b), a, b) if INTERPRETED else tl.minimum(a, b)
+
+
+def extreme_number(largest: bool, initial: float | None) -> Reducer:
+    """Skips NaN, which is then its identity, so that values need be neither tested nor counted."""
+    return Reducer(
+        identity=math.nan if initial is None else initial,
+        combine=_larger_number if largest else _smaller_number,
+        indexed=False,
+    )

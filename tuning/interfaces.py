@@ -134,6 +134,8 @@ def _warm_up(make: Callable[[], Contest]) -> Callable[[], Row]:
 
 
 def _measure(contest: Contest) -> Row:
+    # A training step wakes autograd's thread once, where these loops would for every call.
+    torch.autograd.set_multithreading_enabled(False)
     torch.manual_seed(0)
     inputs, entrants = contest.inputs(), contest.entrants
     with torch.compiler.set_stance("force_eager"):

@@ -59,7 +59,7 @@ def _suits_torch(problem: Problem) -> bool:
         return math.prod(axis.size for axis in problem.reduced) == 1
     if problem.arithmetic.name not in _CUBLAS_ARITHMETIC or min(problem.sizes[1:3]) < 64:
         return False
-    return _copy_time(problem) < _LEAST_COPYING * _time(problem)
+    return _is_aligned(problem.result) and _copy_time(problem) < _LEAST_COPYING * _time(problem)
 
 
 def _copy_time(problem: Contraction) -> float:
@@ -68,7 +68,12 @@ def _copy_time(problem: Contraction) -> float:
 
 
 def _is_matrix(operand: Matrix) -> bool:
-    """cuBLAS reads aligned matrices in place. Unaligned ones cost it about as much as a copy."""
-    dtype = operand.spec.dtype
-    is_aligned = dtype == torch.float64 or operand.vector * dtype.itemsize == VECTOR_BYTES
-    return is_aligned and operand.major[0].strides[0] == 1 and max(map(len, operand[1:])) == 1
+    """Whether cuBLAS would read it in place."""
+    is_plain = operand.major[0].strides[0] == 1 and max(map(len, operand[1:])) == 1
+    return is_plain and _is_aligned(operand)
+
+
+def _is_aligned(matrix: Matrix) -> bool:
+    """An unaligned one costs cuBLAS about as much as a copy."""
+    dtype = matrix.spec.dtype
+    return dtype == torch.float64 or matrix.vector * dtype.itemsize == VECTOR_BYTES

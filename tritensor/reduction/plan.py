@@ -1,12 +1,11 @@
 """Settles a reduction's tile and grid for a configuration and a device."""
 
 from dataclasses import dataclass
-from itertools import compress
 
 import triton
 
 from tritensor.layout import ceil_div, count, floor_power_of_2, largest
-from tritensor.reduction.access import Access, choose_access, dense_inputs, slot_count
+from tritensor.reduction.access import Access, choose_access, slot_count
 from tritensor.reduction.problem import Reduction
 from tritensor.reduction.tiling import Tile, inner_tile, outer_tile
 from tritensor.runtime.device import WARP_SIZE, Device
@@ -66,13 +65,10 @@ def plan(problem: Reduction, config: triton.Config, device: Device) -> Reduction
     threads, per_thread = config.kwargs["BLOCK_SIZE"], config.kwargs["ELEMENTS_PER_THREAD"]
     blocks = device.sm_count * config.kwargs["BLOCKS_PER_SM"]
     input_bytes = sum(spec.dtype.itemsize for spec in problem.inputs)
-    held_bytes = input_bytes
-    if count(problem.reduced) == 1:
-        # A block loads only once, so its tile must not shrink for what a whole vector shares.
-        held_bytes = max(
-            sum(spec.dtype.itemsize for spec in compress(problem.inputs, dense_inputs(problem))), 4
-        )
-    values = min(per_thread, floor_power_of_2(_MAX_BYTES // held_bytes))
+    if count(problem.reduced) == 1 and not problem.transposes:
+        # With no loop to hide it in, a block's one load is hidden only by many small blocks.
+        per_thread = min(per_thread, 2 * max(access.vector, 4))
+    values = min(per_thread, floor_power_of_2(_MAX_BYTES // input_bytes))
     loads = min(max(values // access.vector, 1), _MAX_LOADS)
     steps_per_block = count(problem.kept) * count(problem.reduced) // (blocks * threads * values)
 

@@ -84,10 +84,7 @@ def _compiled(launch: Launch, device: torch.device) -> _Binder:
     if triton.__version__.startswith("3.6."):
         # Its wrapper takes a microsecond to find that these kernels need no memory from it.
         start, header = start.launch, (False, start.launch_pdl, None, None, *header)
-    fixed = compiler.map_leaves(
-        lambda leaf, _: leaf.value if isinstance(leaf, Integer) else leaf,
-        compiler.parameters(launch)[len(launch.buffers) :],
-    )
+    fixed = _plain(compiler.parameters(launch)[len(launch.buffers) :])
 
     def binder(addresses: Sequence[int], stream: int) -> Callable[[], None]:
         buffers = [
@@ -101,6 +98,13 @@ def _compiled(launch: Launch, device: torch.device) -> _Binder:
         return partial(start, *launch.grid, 1, stream, function, *header, *buffers, *fixed)
 
     return binder
+
+
+def _plain(argument: Any) -> Any:
+    """Triton's C code takes several times as long to read a named tuple as a plain one."""
+    if isinstance(argument, tuple):
+        return tuple(map(_plain, argument))
+    return argument.value if isinstance(argument, Integer) else argument
 
 
 class _Address(NamedTuple):

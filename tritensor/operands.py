@@ -15,12 +15,15 @@ from tritensor.layout import MAX_AXES, VECTOR_BYTES, TensorSpec
 Signature = tuple[Any, ...]
 """A tensor's GPU index or other device, whether it has memory, then its `TensorSpec`'s fields."""
 
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch  # type: ignore[attr-defined]
 _OVERLAP_WORK: Any = 10_000  # NumPy takes any bound, though its stubs name only -1 and 0.
 
 
 def is_traced(tensors: Sequence[Tensor]) -> bool:
     """Whether torch's dispatcher must see what is done: for a mode, or tensors with no data."""
-    return torch._C._len_torch_dispatch_stack() > 0 or any(
+    if torch._C._len_torch_dispatch_stack():
+        return True
+    return torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH) or any(
         tensor.is_meta
         or type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
         or torch._is_functional_tensor(tensor)

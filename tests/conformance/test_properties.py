@@ -17,6 +17,7 @@ from support import DEVICE, assert_close, assert_einsum, random, wide
 import tritensor as tt
 from tritensor import dispatch, dtypes
 from tritensor.contraction import costs
+from tritensor.contraction import plan as contraction_plan
 from tritensor.planning import make_plan, planner
 from tritensor.runtime.device import INTERPRETED
 
@@ -149,6 +150,7 @@ def test_contractions(family, data, monkeypatch):
         monkeypatch.setattr(
             costs, "choose_strategy", lambda _: costs.Strategy(STRATEGIES[family % 5])
         )
+    monkeypatch.setattr(contraction_plan, "_TMA_PRODUCTS", 0)
     use_candidate(monkeypatch, 2 * family + data.draw(st.integers(0, 1)))
 
     extents = {}

@@ -1,5 +1,6 @@
 """Derivatives of the contractions, which are contractions themselves."""
 
+import weakref
 from functools import partial
 
 import pytest
@@ -8,6 +9,7 @@ from support import assert_close, check_derivatives, gradients, random, wide
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tritensor as tt
+from tritensor import dispatch
 
 EQUATIONS = [
     ("ij,jk->ik", (2, 3), (3, 2)),
@@ -81,3 +83,23 @@ def test_a_gradient_that_is_all_one_element():
     a, b = random(20, 30).requires_grad_(), random(30, 40)
     tt.matmul(a, b).sum().backward()
     assert_close(a.grad, wide(b).sum(1).expand(20, 30), wide(b).abs().sum(1).expand(20, 30))
+
+
+def test_a_gradient_is_not_scattered_to_match_a_batch_axis_that_is_fastest():
+    a, b = random(20, 24, 8), random(18, 24, 8)
+    results = gradients(partial(tt.einsum, "ikc,jkc->ijc"), a, b)
+    torch.testing.assert_close(results, gradients(partial(torch.einsum, "ikc,jkc->ijc"), a, b))
+    with tt.batch_invariant():  # Which keeps so small a product on tensor cores.
+        assert gradients(partial(tt.einsum, "ikc,jkc->ijc"), a, b)[0].stride(2) > 1
+
+
+def test_the_larger_operand_is_freed_before_its_gradient_is_made():
+    def note(problem, inputs):
+        is_alive.append(storage() is not None)
+
+    large, small = random(40, 30).requires_grad_() * 2, random(30, 5).requires_grad_()
+    storage, is_alive, result = weakref.ref(large.untyped_storage()), [], tt.matmul(large, small)
+    del large
+    with dispatch.intercepting(note), torch.autograd.set_multithreading_enabled(False):
+        result.sum().backward()
+    assert is_alive == [True, False]

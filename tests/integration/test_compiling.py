@@ -7,6 +7,7 @@ import triton.language as tl
 from support import DEVICE, gradients, meta, random, tf32
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tritensor as tt
@@ -159,6 +160,19 @@ def test_opcheck(name):
     for tensors, operation in calls:
         tensors = [tensor.clone().requires_grad_() for tensor in tensors]
         torch.library.opcheck(torch.ops.tritensor.run.default, (tensors, operation))
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_a_trace_of_real_tensors_holds_the_call(pre_dispatch):
+    graph = make_fx(lambda x: tt.amax(x, 0), pre_dispatch=pre_dispatch)(random(5, 7))
+    assert torch.equal(graph(x := random(5, 7)), x.amax(0))
+
+
+def test_a_default_device_has_no_say():
+    x = random(5, 7)
+    with torch.device("meta"):
+        result = tt.amax(x, 0)
+    assert torch.equal(result, x.amax(0))
 
 
 def test_the_older_tracer_is_refused():

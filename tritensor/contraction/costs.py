@@ -27,6 +27,8 @@ _PRODUCTS = {"half": 330e6, "int8": 600e6, "tf32": 160e6, "float64": 26e6, "ieee
 _PRODUCTS |= dict.fromkeys((BFLOAT16_SPLIT.name, FLOAT16_SPLIT.name), 290e6)
 
 _LAUNCH = 3.0
+# Microseconds that a lone block takes for each unit of depth, up to where the depth is split.
+_DEPTH_LATENCY, _UNSPLIT_DEPTH = {"ieee": 0.035, "float64": 0.013}, 256
 _NOMINAL_TILE, _FLOAT64_TILE = 128, 64
 _LEAST_PROBED_DEPTH = 256
 
@@ -128,6 +130,9 @@ def _time(problem: Contraction, strategy: Strategy) -> float:
             multiplying += values / _SPLIT_VALUES[side] * _narrowness(operand) ** (1 + 0.6 * side)
         moved += read
         loading += per_pass * tiles[1 - side] * slowdown / _CACHE_BYTES
+    multiplying = max(
+        multiplying, min(depth, _UNSPLIT_DEPTH) * _DEPTH_LATENCY.get(arithmetic.name, 0)
+    )
     limits = (moved / _MEMORY_BYTES, loading, multiplying, tile_count / _TILES)
     return before + _LAUNCH + max(limits) + 0.1 * (sum(limits) - max(limits))
 

@@ -19,7 +19,7 @@ from tritensor import dispatch
 from tritensor.dispatch import interceptor, shortcut
 from tritensor.integration import autocast, autograd, dlpack, invariance, library
 from tritensor.integration.invariance import setting
-from tritensor.operands import is_sharded, signature
+from tritensor.operands import is_sharded, is_traced, signature
 from tritensor.operation import Form, run_steps
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -33,13 +33,15 @@ def call(
         from tritensor.integration import dynamo  # Importing Dynamo takes a second.
 
         return dynamo.call(kind, arguments, inputs, out, setting.is_on)
-    if _is_torch_function_mode_enabled() and all(type(own) in PLAIN_TYPES for own in inputs):
+    has_mode = _is_torch_function_mode_enabled()
+    if has_mode and all(type(own) in PLAIN_TYPES for own in inputs) and not is_traced(()):
         with torch._C.DisableTorchFunction():  # A default device would see each query of a tensor.
             return call(kind, arguments, inputs, out)
     if is_invariant := setting.is_on:
         invariance.block.extend(invariance.batch_invariant())
     if not (
         out is not None
+        or has_mode
         or _is_any_autocast_enabled()
         or _len_torch_dispatch_stack()
         or _are_functorch_transforms_active()

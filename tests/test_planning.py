@@ -7,8 +7,8 @@ from support import A100, H100, L4, meta, random
 
 import tritensor as tt
 from tritensor.autotuning import trials
-from tritensor.contraction.costs import MAX_PACKED_BYTES
-from tritensor.contraction.tiling import MAX_PARTIAL_BYTES
+from tritensor.contraction.plan.costs import MAX_PACKED_BYTES
+from tritensor.contraction.plan.tiling import MAX_PARTIAL_BYTES
 from tritensor.explaining import problems_of
 from tritensor.planning import make_plan
 from tritensor.runtime import launcher

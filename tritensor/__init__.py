@@ -1,11 +1,11 @@
 """Autotuned Triton kernels for tensor reductions and contractions on PyTorch tensors."""
 
 from tritensor.autotuning.online import autotune
-from tritensor.contraction.api import contract, einsum, matmul, tensordot, transpose
+from tritensor.contraction.call.api import contract, einsum, matmul, tensordot, transpose
 from tritensor.explaining import explain
 from tritensor.integration.accelerate import accelerate
 from tritensor.integration.invariance import batch_invariant
-from tritensor.reduction.api import (
+from tritensor.reduction.call.api import (
     all,
     amax,
     amin,

@@ -25,7 +25,7 @@ def run() -> bool:
     print("In Triton's interpreter, untimed" if INTERPRETED else torch.cuda.get_device_name())
     torch.manual_seed(0)
     all_right = True
-    for case in _cases(96, 32) if INTERPRETED else _cases(8192, 384):
+    for case in _cases(96, 64) if INTERPRETED else _cases(8192, 384):
         inputs = case.inputs(device)
         is_right = cases.admits(case.expect(*inputs), case.call(*inputs))
         all_right &= is_right

@@ -16,7 +16,7 @@ from tritensor import operands
 from tritensor.operands import Signature, signature
 from tritensor.operation import Form, Operation, Out, Steps, View, run_steps
 from tritensor.planning import Problem, make_plan
-from tritensor.reduction import fixed_order
+from tritensor.reduction.problem import fixed_order
 from tritensor.runtime import device as devices
 from tritensor.runtime import launcher
 

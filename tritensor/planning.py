@@ -8,15 +8,15 @@ import triton
 
 from tritensor.autotuning import store
 from tritensor.autotuning.keys import Key, config_fields
-from tritensor.contraction import launch as contraction_launch
-from tritensor.contraction import plan as contraction_plan
-from tritensor.contraction import space as contraction_space
-from tritensor.contraction.problem import Contraction
-from tritensor.reduction import fixed_plan
-from tritensor.reduction import launch as reduction_launch
-from tritensor.reduction import plan as reduction_plan
-from tritensor.reduction import space as reduction_space
-from tritensor.reduction.problem import Reduction
+from tritensor.contraction.launch import builder as contraction_launch
+from tritensor.contraction.plan import planner as contraction_plan
+from tritensor.contraction.plan import space as contraction_space
+from tritensor.contraction.problem.contraction import Contraction
+from tritensor.reduction.launch import builder as reduction_launch
+from tritensor.reduction.plan import fixed_plan
+from tritensor.reduction.plan import planner as reduction_plan
+from tritensor.reduction.plan import space as reduction_space
+from tritensor.reduction.problem.reduction import Reduction
 from tritensor.runtime.device import Device
 from tritensor.runtime.program import Program
 

@@ -1,8 +1,9 @@
 """The libraries that the benchmark runs, each behind the same small interface."""
 
+import functools
 import importlib.util
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,8 +11,13 @@ from torch import Tensor
 
 import tritensor
 from tritensor.autotuning.cases import Case, ContractionCase, ReductionCase
+from tritensor.dispatch import intercepting
+from tritensor.planning import Problem, make_plan, planner
+from tritensor.runtime import launcher
+from tritensor.runtime.device import describe
 
-OURS = ("tritensor", "batch_invariant")
+VARIANTS = ("heuristic", "batch_invariant")
+OURS = ("tritensor", *VARIANTS)
 
 
 class Entrant(NamedTuple):
@@ -21,6 +27,21 @@ class Entrant(NamedTuple):
     wait: Callable[[Any], Any] | None = None
     release: Callable[[], None] = lambda: None
     """Hands cached memory back, for the other processes."""
+
+
+def _heuristic(case: Case) -> Entrant:
+    """tritensor as it runs with no tuning table, beside the tuned one in the same process."""
+
+    @functools.cache
+    def prepare(problem: Problem, device: torch.device) -> launcher.Runner:
+        gpu = describe(device)
+        plan = make_plan(problem, gpu, planner(problem).heuristic(problem, gpu))
+        return launcher.prepare(plan.program, device)
+
+    def run(problem: Problem, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return prepare(problem, inputs[0].device)(inputs, None)
+
+    return Entrant(intercepting(run)(case.call))
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,6 +100,7 @@ def _cupy(case: Case) -> Entrant | None:
 
 LIBRARIES: dict[str, Callable[[Case], Entrant | None]] = {
     "tritensor": lambda case: Entrant(case.call),
+    "heuristic": _heuristic,
     "batch_invariant": lambda case: Entrant(tritensor.batch_invariant()(case.call)),
     "torch": lambda case: Entrant(case.call_torch),
     "torch.compile": lambda case: Entrant(compiled(case.call_torch)),

@@ -3,13 +3,14 @@
 import re
 import statistics
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from functions import SIZES
 from growth import FACTOR
 from interfaces import INTERFACES
 from jobs import Row
-from peers import OURS
+from peers import OURS, VARIANTS
 from tabulate import tabulate
 
 _MIB = 2**20
@@ -28,6 +29,10 @@ def _over_floor(row: Row) -> float:
 
 def _speed_up(row: Row) -> float:
     return _time(row, "torch") / _time(row)
+
+
+def _over_default(variant: str, row: Row) -> float:
+    return _time(row, variant) / _time(row)
 
 
 def _scratch(row: Row) -> float:
@@ -55,6 +60,8 @@ class Measure(NamedTuple):
     of_row: Callable[[Row], float]
     combine: Callable[[Sequence[float]], float]
     higher_is_better: bool
+    needs: str = "tritensor"
+    """The entrant that must have run."""
 
 
 _MEAN_TIME = Measure("time / floor", _over_floor, statistics.geometric_mean, False)
@@ -75,17 +82,13 @@ _PEAK_MEMORY = Measure(
     max,
     False,
 )
-_INVARIANCE_COST = Measure(
-    "time / default",
-    lambda row: _time(row, "batch_invariant") / _time(row),
-    statistics.geometric_mean,
-    False,
-)
-_TIME_GROWTH = Measure(
-    "time / original",
-    lambda row: _time(row, "grown") / _time(row),
-    statistics.geometric_mean,
-    False,
+_INVARIANCE_COST, _HEURISTIC_COST, _TIME_GROWTH = (
+    Measure(name, partial(_over_default, variant), statistics.geometric_mean, False, variant)
+    for name, variant in (
+        ("invariant / default", "batch_invariant"),
+        ("heuristic / tuned", "heuristic"),
+        ("time / original", "grown"),
+    )
 )
 _SCRATCH_GROWTH = Measure(
     "most scratch / original",
@@ -139,8 +142,11 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
         for name in ("model", "logsumexp", "var")
         for measure in (_GPU_SPEED_UP, _MEAN_SPEED_UP._replace(name="speed-up, by the clock"))
     ),
-    ("batch-invariant reductions", (_REDUCTIONS,), _INVARIANCE_COST, 1.3),
-    ("batch-invariant contractions", (f"tccg|{_APPLIED}|skinny|gemm",), _INVARIANCE_COST, 1.3),
+    *(
+        (name, (families,), measure, target)
+        for measure, target in ((_INVARIANCE_COST, 1.3), (_HEURISTIC_COST, 1.15))
+        for name, families in (("reductions", _REDUCTIONS), ("contractions", _CONTRACTIONS))
+    ),
     ("ten times the size", ("growth",), _TIME_GROWTH, FACTOR),
     ("ten times the size", ("growth",), _SCRATCH_GROWTH, FACTOR),
 ]
@@ -178,7 +184,7 @@ def group_ratios(rows: Sequence[Row]) -> dict[str, dict[str, float]]:
                 _time(row, library) / row["floor"] for row in own if library in row["libraries"]
             )
             for library in _libraries(own)
-            if library != "batch_invariant"
+            if library not in VARIANTS
         }
         for name, own in groups.items()
         if own
@@ -242,8 +248,7 @@ def targets_table(rows: Sequence[Row]) -> str:
     """Speed-ups are over torch."""
     lines = []
     for name, selection, measure, target in _TARGETS:
-        own = _select(rows, *selection)
-        if own and (measure is not _INVARIANCE_COST or "batch_invariant" in _libraries(own)):
+        if own := [row for row in _select(rows, *selection) if measure.needs in row["libraries"]]:
             figure = measure.combine([measure.of_row(row) for row in own])
             is_met = figure >= target if measure.higher_is_better else figure <= target
             lines.append([name, len(own), measure.name, target, figure, "yes" if is_met else "no"])

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import meta
 
 import tritensor as tt
-from tritensor.contraction import pairings
-from tritensor.contraction.ordering import MAX_OPERANDS
+from tritensor.contraction.call import pairings
+from tritensor.contraction.call.ordering import MAX_OPERANDS
 
 PIECES = [*"aabbccZ ", "..."]
 DAMAGE = [*",.->1é\t\0 a", "->", "..", "...", ". ..", "- >"]

@@ -16,8 +16,8 @@ from support import DEVICE, assert_close, assert_einsum, random, wide
 
 import tritensor as tt
 from tritensor import dispatch, dtypes
-from tritensor.contraction import costs
-from tritensor.contraction import plan as contraction_plan
+from tritensor.contraction.plan import costs
+from tritensor.contraction.plan import planner as contraction_plan
 from tritensor.planning import make_plan, planner
 from tritensor.runtime.device import INTERPRETED
 

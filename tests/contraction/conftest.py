@@ -1,7 +1,9 @@
 import pytest
 
 from tritensor import dispatch
-from tritensor.contraction import arithmetic, costs, plan
+from tritensor.contraction.plan import costs
+from tritensor.contraction.plan import planner
+from tritensor.contraction.problem import arithmetic
 
 
 @pytest.fixture
@@ -12,7 +14,7 @@ def force_strategy(monkeypatch):
         monkeypatch.setattr(costs, "choose_strategy", lambda problem: strategy)
         monkeypatch.setattr(costs, "is_thin", lambda problem: False)
         monkeypatch.setattr(arithmetic, "_SMALL_PRODUCTS", 0)
-        monkeypatch.setattr(plan, "_TMA_PRODUCTS", 0)
+        monkeypatch.setattr(planner, "_TMA_PRODUCTS", 0)
         dispatch.forget_plans()
 
     return force

@@ -23,7 +23,7 @@ from support import (
 import tritensor as tt
 from tritensor.autotuning import trials
 from tritensor.autotuning.keys import make_config
-from tritensor.contraction.costs import Strategy
+from tritensor.contraction.plan.costs import Strategy
 from tritensor.runtime.device import describe
 
 DIRECT, PACKED = Strategy(), Strategy((True, True))

@@ -95,7 +95,7 @@ def test_a_row_that_overflows_does_not_change_its_neighbours():
 
 @pytest.mark.parametrize("name", ["sum", "matmul"])
 def test_tuning_has_no_say(name, monkeypatch):
-    x, w = random(ROWS, 1000), random(1000, 48)
+    x, w = random(ROWS, 1000), random(1000, 260)
     function = partial(tt.sum, dim=1) if name == "sum" else partial(tt.matmul, other=w)
     plans = trials.candidate_plans(tt.explain(function, x).problem, describe(x.device))
     with tt.batch_invariant():

@@ -9,7 +9,9 @@ import torch
 
 import tritensor as tt
 from tritensor import dispatch
-from tritensor.contraction import arithmetic, costs, plan
+from tritensor.contraction.plan import costs
+from tritensor.contraction.plan import planner
+from tritensor.contraction.problem import arithmetic
 
 kernels = set()
 
@@ -39,7 +41,7 @@ with tt.batch_invariant():
     run(tt.logsumexp, x, 0, where=x > 0)
 
 costs.is_thin = lambda problem: False
-arithmetic._SMALL_PRODUCTS = plan._TMA_PRODUCTS = 0
+arithmetic._SMALL_PRODUCTS = planner._TMA_PRODUCTS = 0
 for dtype, lead, (m, n, k), strategy in (
     (torch.bfloat16, 1, (131, 67, 2053), costs.Strategy()),
     (torch.bfloat16, 0, (136, 72, 264), costs.Strategy()),

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from tritensor import dtypes
-from tritensor.contraction.call import break_up
-from tritensor.contraction.equation import Equation
-from tritensor.contraction.operation import Contract, accumulator
+from tritensor.contraction.call.equation import Equation
+from tritensor.contraction.call.steps import break_up
+from tritensor.contraction.problem.operation import Contract, accumulator
 from tritensor.derivatives import reductions
 from tritensor.derivatives.record import Metadata, Record, in_kind_of
 from tritensor.operation import (
@@ -27,7 +27,7 @@ from tritensor.operation import (
     layout_of,
     run_steps,
 )
-from tritensor.reduction.operation import Reduce
+from tritensor.reduction.problem.operation import Reduce
 
 
 def recorded(operation: Contract) -> tuple[Contract, None]:

@@ -10,7 +10,7 @@ from tritensor import dtypes
 from tritensor.derivatives import slopes
 from tritensor.derivatives.record import MissingDerivativeError, Record, in_kind_of
 from tritensor.derivatives.values import Slope, Values
-from tritensor.reduction.operation import Reduce
+from tritensor.reduction.problem.operation import Reduce
 from tritensor.reduction.reducer import Reducer
 
 

@@ -14,7 +14,7 @@ from tritensor.derivatives import formulas
 from tritensor.derivatives.chain import Chain, chained
 from tritensor.derivatives.record import Record, in_kind_of, is_recorded
 from tritensor.operation import layout_of
-from tritensor.reduction.operation import Reduce
+from tritensor.reduction.problem.operation import Reduce
 
 _chain = functools.lru_cache(1024)(Chain)
 

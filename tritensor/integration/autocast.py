@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from tritensor import dispatch
-from tritensor.contraction import pairings
-from tritensor.contraction.call import ContractionCall
+from tritensor.contraction.call import pairings
+from tritensor.contraction.call.steps import ContractionCall
 from tritensor.operation import Form
-from tritensor.reduction.call import ReductionCall
+from tritensor.reduction.call.steps import ReductionCall
 from tritensor.runtime.device import INTERPRETED
 
 KERNEL_DEVICE = "cpu" if INTERPRETED else "cuda"

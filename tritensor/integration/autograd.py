@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from tritensor.contraction.operation import Contract
+from tritensor.contraction.problem.operation import Contract
 from tritensor.derivatives import contractions, reductions
 from tritensor.derivatives.record import Metadata, Record, is_recorded
 from tritensor.integration.execution import execute
 from tritensor.operation import Operation, Out
-from tritensor.reduction.operation import Reduce
+from tritensor.reduction.problem.operation import Reduce
 
 _RULES: dict[type, Any] = {Reduce: reductions, Contract: contractions}
 _OUTERMOST_LEVEL = 1

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import torch
 
-from tritensor.contraction import costs
-from tritensor.contraction.problem import A, B, Contraction, Matrix
+from tritensor.contraction.plan import costs
+from tritensor.contraction.problem.contraction import A, B, Contraction, Matrix
 from tritensor.layout import VECTOR_BYTES
 from tritensor.planning import Problem, make_plan
-from tritensor.reduction.problem import Reduction
+from tritensor.reduction.problem.reduction import Reduction
 from tritensor.runtime.device import INTERPRETED, Device
 
 _MIB = 2**20

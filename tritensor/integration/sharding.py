@@ -11,13 +11,13 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from tritensor import operands
-from tritensor.contraction.equation import Equation
-from tritensor.contraction.operation import Contract, accumulator
+from tritensor.contraction.call.equation import Equation
+from tritensor.contraction.problem.operation import Contract, accumulator
 from tritensor.layout import TensorSpec, ceil_div
 from tritensor.operation import Apply, Labelling, Labels
-from tritensor.reduction import merging
-from tritensor.reduction.operation import Reduce
-from tritensor.reduction.problem import Reduction, Window
+from tritensor.reduction.launch import merging
+from tritensor.reduction.problem.operation import Reduce
+from tritensor.reduction.problem.reduction import Reduction, Window
 from tritensor.runtime import device as devices
 from tritensor.runtime import launcher
 

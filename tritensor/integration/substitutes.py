@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from tritensor import dispatch, explaining, operands
-from tritensor.contraction import api as contractions
+from tritensor.contraction.call import api as contractions
 from tritensor.integration import autocast, invariance, payoff, routing
 from tritensor.operation import Layout, layout_of
-from tritensor.reduction import api as reductions
+from tritensor.reduction.call import api as reductions
 from tritensor.runtime import device as devices
 
 Substitute = Callable[[tuple[Any, ...], dict[str, Any]], Any]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import triton
 import triton.language as tl
 
-from tritensor.contraction.arithmetic import Arithmetic
 from tritensor.contraction.kernels.probe import verdict
 from tritensor.contraction.kernels.terms import BFLOAT16_SCALE, to_planes
 from tritensor.contraction.kernels.tiles import View, locate
+from tritensor.contraction.problem.arithmetic import Arithmetic
 from tritensor.jit import memory
 from tritensor.jit.elements import Element
 from tritensor.jit.overlap import await_previous_kernel

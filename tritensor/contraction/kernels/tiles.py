@@ -6,8 +6,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from tritensor.contraction.arithmetic import Arithmetic
 from tritensor.contraction.kernels.terms import multiply_add, to_planes
+from tritensor.contraction.problem.arithmetic import Arithmetic
 from tritensor.jit.elements import Element, encode
 from tritensor.jit.indexing import Group, add_offsets, offsets, whole_vectors
 from tritensor.jit.memory import load

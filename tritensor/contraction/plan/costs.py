@@ -1,0 +1,157 @@
+"""The cost model: whether to use tensor cores, and which operands to pack first.
+
+Its rates were measured on an H100, and serve every GPU, so that a result's layout does not depend
+on the device.
+"""
+
+import functools
+import itertools
+import math
+from typing import NamedTuple
+
+import torch
+
+from tritensor.contraction.problem.arithmetic import (
+    BFLOAT16_SPLIT,
+    FLOAT16_SPLIT,
+    FLOAT64,
+    Arithmetic,
+)
+from tritensor.contraction.problem.contraction import A, B, Contraction, Matrix
+from tritensor.layout import SECTOR_BYTES, VECTOR_BYTES, ceil_div, ceil_power_of_2
+
+MAX_PACKED_BYTES = 2**30
+
+# Per microsecond.
+_MEMORY_BYTES = 2.8e6
+_CACHE_BYTES = 8e6
+_STREAMED_PRODUCTS = 1.5e6
+_SPLIT_VALUES = (4e6, 1.25e6)  # Terms of a stay in registers; those of b go to shared memory.
+_TILES = 500
+_PRODUCTS = {"half": 330e6, "int8": 600e6, "tf32": 160e6, "float64": 26e6, "ieee": 14e6}
+_PRODUCTS |= dict.fromkeys((BFLOAT16_SPLIT.name, FLOAT16_SPLIT.name), 290e6)
+
+_LAUNCH = 3.0
+# Microseconds that a lone block takes for each unit of depth, up to where the depth is split.
+_DEPTH_LATENCY, _UNSPLIT_DEPTH = {"ieee": 0.035, "float64": 0.013}, 256
+_NOMINAL_TILE, _FLOAT64_TILE = 128, 64
+_LEAST_PROBED_DEPTH = 256
+
+
+class Strategy(NamedTuple):
+    packs: tuple[bool, bool] = (False, False)
+    """Whether a and b are first copied into the tensor cores' own dtype and order."""
+    probes: bool = False
+    """Whether the data is measured, to see if the cheaper float16 split is accurate for it."""
+
+    def __str__(self) -> str:
+        packed = " and ".join(name for name, packs in zip("ab", self.packs, strict=True) if packs)
+        return "probe and pack" if self.probes else f"pack {packed}" if packed else "direct"
+
+
+def choose_strategy(problem: Contraction) -> Strategy:
+    times = estimates(problem)
+    return min(times, key=times.__getitem__)
+
+
+def is_thin(problem: Contraction) -> bool:
+    """Whether the reduction kernels would be faster than tensor cores."""
+    return _as_reduction(problem) < min(estimates(problem).values(), default=math.inf)
+
+
+def copy_time(size: int) -> float:
+    return 2 * size / _MEMORY_BYTES
+
+
+def summary(problem: Contraction) -> str:
+    times = [*estimates(problem).items(), ("reduction", _as_reduction(problem))]
+    return ", ".join(f"{name} {time:.0f} us" for name, time in times)
+
+
+@functools.lru_cache(64)
+def estimates(problem: Contraction) -> dict[Strategy, float]:
+    """Microseconds for each strategy that can serve the problem."""
+    strategies = [Strategy((a, b)) for a, b in itertools.product((False, True), repeat=2)]
+    if problem.computation.is_invariant:
+        # The probe would let one row choose another's arithmetic.
+        strategies = [s for s in strategies if _is_possible(problem, s)] or strategies[-1:]
+        return {strategy: _time(problem, strategy) for strategy in strategies}
+    if problem.arithmetic.name == BFLOAT16_SPLIT.name and problem.sizes[3] >= _LEAST_PROBED_DEPTH:
+        strategies.append(Strategy((True, True), probes=True))
+    return {s: _time(problem, s) for s in strategies if _is_possible(problem, s)}
+
+
+def _is_possible(problem: Contraction, strategy: Strategy) -> bool:
+    packed = 0
+    for side, spec in enumerate(problem.inputs):
+        if strategy.packs[side]:
+            packed += _packed_bytes(problem, side, problem.arithmetic)
+        elif problem.arithmetic.name == FLOAT64.name and spec.dtype.to_real() != torch.float64:
+            return False  # Triton cannot widen a tile on its way into a float64 dot.
+    return packed <= MAX_PACKED_BYTES
+
+
+def _packed_bytes(problem: Contraction, side: int, arithmetic: Arithmetic) -> int:
+    batch, rows, columns, depth = problem.sizes
+    values = batch * (columns if side == B else rows) * depth
+    return values * arithmetic.planes * arithmetic.term_dtype.itemsize
+
+
+def _as_reduction(problem: Contraction) -> float:
+    batch, rows, columns, depth = problem.sizes
+    moved = sum(spec.footprint for spec in problem.inputs + problem.results)
+    width = max(spec.dtype.itemsize for spec in problem.inputs)
+    products = batch * rows * columns * depth * max(width / 4, 1)
+    if min(rows, columns) == 1:
+        products = 0  # Every value of the larger operand is used once, as it streams past.
+    return _LAUNCH + max(moved / _MEMORY_BYTES, products / _STREAMED_PRODUCTS)
+
+
+def _time(problem: Contraction, strategy: Strategy) -> float:
+    arithmetic = FLOAT16_SPLIT.like(problem.arithmetic) if strategy.probes else problem.arithmetic
+    batch, *sides, depth = problem.sizes
+    most = _FLOAT64_TILE if arithmetic.name == FLOAT64.name else _NOMINAL_TILE
+    tile = [
+        max(min(ceil_power_of_2(n), most), least) for n, least in zip(sides, (64, 16), strict=True)
+    ]
+    tiles = [ceil_div(n, size) for n, size in zip(sides, tile, strict=True)]
+    padded_depth = ceil_div(depth, 16) * 16
+    tile_count = batch * tiles[A] * tiles[B]
+    multiplying: float = tile_count * tile[A] * tile[B] * padded_depth * arithmetic.products
+    multiplying /= _PRODUCTS[arithmetic.name]
+
+    before, moved, loading = 0.0, float(problem.results[0].footprint), 0.0
+    for side in (A, B):
+        operand = problem.operand(side)
+        read, slowdown = operand.spec.footprint, _slowdown(operand, arithmetic)
+        per_pass = batch * sides[side] * depth * operand.spec.dtype.itemsize
+        if strategy.packs[side]:
+            per_pass, slowdown = _packed_bytes(problem, side, arithmetic), 1
+            before += _LAUNCH + (read + per_pass) / _MEMORY_BYTES
+            before += strategy.probes * (3 * _LAUNCH + 1.3 * read / _MEMORY_BYTES)
+            read = per_pass
+        elif arithmetic.terms > 1:
+            values = tile_count * tile[side] * padded_depth * (1 + arithmetic.is_complex)
+            multiplying += values / _SPLIT_VALUES[side] * _narrowness(operand) ** (1 + 0.6 * side)
+        moved += read
+        loading += per_pass * tiles[1 - side] * slowdown / _CACHE_BYTES
+    multiplying = max(
+        multiplying, min(depth, _UNSPLIT_DEPTH) * _DEPTH_LATENCY.get(arithmetic.name, 0)
+    )
+    limits = (moved / _MEMORY_BYTES, loading, multiplying, tile_count / _TILES)
+    return before + _LAUNCH + max(limits) + 0.1 * (sum(limits) - max(limits))
+
+
+def _narrowness(operand: Matrix) -> float:
+    return VECTOR_BYTES / (operand.vector * operand.spec.dtype.itemsize)
+
+
+def _slowdown(operand: Matrix, arithmetic: Arithmetic) -> float:
+    """How much longer tiles take to load in place than packed, as fitted to measurements."""
+    slowdown = _narrowness(operand) ** 0.75 * max(64 / operand.run_bytes, 1) ** 0.85
+    if operand.vector * operand.spec.dtype.itemsize < 4:
+        slowdown *= 1.5  # Such copies cannot be asynchronous, so nothing hides their latency.
+    if operand.run_bytes < 512 and operand.run_bytes % SECTOR_BYTES:
+        slowdown = max(slowdown, 2)  # A tile's lines break off in the middle of a sector.
+    transposes = arithmetic.needs_depth_major and operand.is_transposed
+    return max(slowdown, 4 * transposes)

@@ -1,0 +1,120 @@
+"""Cuts a contraction's result into tiles, and its depth into splits."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from tritensor import dtypes
+from tritensor.contraction.problem.arithmetic import BFLOAT16_SPLIT, INT8
+from tritensor.contraction.problem.contraction import Contraction
+from tritensor.layout import ceil_div, ceil_power_of_2
+from tritensor.reduction.plan.planner import MAX_SPLITS
+
+MAX_PARTIAL_BYTES = 64 * 2**20
+
+_SIDES = (256, 128, 64, 32, 16)  # TMA copies no more than 256.
+_MIN_ROWS = 64
+_INT32_SAFE = 2**30
+_MAX_TRUNCATED_DEPTH = 2**16  # A tensor core's truncating adds lose half precision beyond this.
+_UNSPLIT_DEPTH, _FIXED_SPLIT_DEPTH = 16384, 4096  # Of a batch-invariant contraction.
+
+# Loading one row or column of a tile takes as long as this many of its products.
+_EDGE_COSTS = {"half": 64, BFLOAT16_SPLIT.name: 40, "float64": 12}
+_TOLERANCE = 1.06  # Tiles whose estimated times are this close count as equals.
+_MERGE_COST = 1.25
+_EXTRA_PANEL_COST = 1.1  # It rules out TMA for b and the result.
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    extra_columns: int = 0
+    """The width of a second, narrower panel beside the first."""
+
+    @property
+    def width(self) -> int:
+        return self.columns + self.extra_columns
+
+    def counts(self, problem: Contraction) -> tuple[int, int, int]:
+        """How many tiles there are along the batch, the rows and the columns."""
+        batch, m, n, _ = problem.sizes
+        return batch, ceil_div(m, self.rows), ceil_div(n, self.width)
+
+    def total(self, problem: Contraction) -> int:
+        batch, down, across = self.counts(problem)
+        return batch * down * across
+
+
+def choose_tile(problem: Contraction, area: int, blocks: int, sm_count: int) -> Tile:
+    """The tile, of `area` or somewhat less, that the busiest SM finishes soonest with."""
+    edge_cost = _EDGE_COSTS.get(problem.arithmetic.name, _EDGE_COSTS["half"])
+
+    def time(tile: Tile) -> float:
+        splits = split_count(problem, tile, blocks, sm_count)
+        rounds = ceil_div(tile.total(problem) * splits, sm_count) / splits
+        step = tile.rows * tile.width + edge_cost * (tile.rows + tile.width)
+        penalty = _EXTRA_PANEL_COST ** bool(tile.extra_columns) * _MERGE_COST ** (splits > 1)
+        return rounds * step * penalty
+
+    times = {tile: time(tile) for tile in _tiles(problem, area)}
+    good = [tile for tile in times if times[tile] <= _TOLERANCE * min(times.values())]
+    # A fixed preference among near equals, so that a changing length compiles few kernels.
+    return max(
+        good,
+        key=lambda t: (t.rows * t.columns, -abs(t.rows - t.columns), t.columns, -t.extra_columns),
+    )
+
+
+def _tiles(problem: Contraction, area: int) -> Iterator[Tile]:
+    _, m, n, _ = problem.sizes
+    least = {"rows": _MIN_ROWS, "columns": _SIDES[-1]}
+    if problem.interleaved:
+        role, first, second = problem.interleaved
+        least[role] = max(least[role], first * second)
+    area = max(area, least["rows"] * least["columns"])
+    most_columns = max(ceil_power_of_2(n), least["columns"])
+    most_rows = max(ceil_power_of_2(m), least["rows"])
+    # Half types multiply so fast that a second panel pays only where it saves a pass over a.
+    most_panelled = _SIDES[0] if problem.arithmetic.name == "half" else 2 * _SIDES[0]
+    for columns in _SIDES:
+        for share in (1, 2):
+            rows = min(area // share // columns, _SIDES[0], most_rows)
+            if rows < least["rows"] or not least["columns"] <= columns <= most_columns:
+                continue
+            yield Tile(rows, columns)
+            for extra in (columns // 8, columns // 4, columns // 2):
+                width = columns + extra
+                covers = n <= width or problem.arithmetic.name != "half"
+                fits = rows * width <= 1.25 * area and covers and n <= most_panelled
+                saves = ceil_div(n, width) * width < ceil_div(n, columns) * columns
+                if fits and saves and extra >= least["columns"]:
+                    yield Tile(rows, columns, extra)
+
+
+def split_count(problem: Contraction, tile: Tile, blocks: int, sm_count: int) -> int:
+    """Enough splits for `blocks` blocks, while their partial sums cost little to write and read."""
+    batch, m, n, depth = problem.sizes
+    arithmetic = problem.arithmetic
+    if problem.computation.is_invariant and arithmetic != INT8:
+        return 1 if depth <= _UNSPLIT_DEPTH else min(depth // _FIXED_SPLIT_DEPTH, MAX_SPLITS)
+    partial_bytes = sum(dtype.itemsize for dtype in problem.computation.part_dtypes)
+    step_bytes = (tile.rows + tile.width) * arithmetic.planes * arithmetic.term_dtype.itemsize
+    shortest = max(6 * tile.rows * tile.width * partial_bytes // step_bytes, 128)
+    wanted = min(blocks // tile.total(problem), depth // shortest)
+    if arithmetic.name == "half" and not arithmetic.promotes:
+        if tile.total(problem) > sm_count // 2:
+            wanted = 1  # With a deep pipeline, half of the SMs already keep memory busy.
+        wanted = max(wanted, ceil_div(depth, _MAX_TRUNCATED_DEPTH))
+    affordable = MAX_PARTIAL_BYTES // (batch * m * n * partial_bytes)
+    return max(min(wanted, affordable, MAX_SPLITS), _splits_against_overflow(problem))
+
+
+def _splits_against_overflow(problem: Contraction) -> int:
+    result = problem.results[0].dtype
+    wraps = dtypes.is_integral(result) and result.itemsize <= 4 and result != torch.bool
+    if problem.arithmetic != INT8 or (wraps and problem.computation.epilogue is None):
+        return 1
+    largest_product = math.prod(1 if spec.dtype == torch.bool else 128 for spec in problem.inputs)
+    return ceil_div(problem.sizes[3] * largest_product, _INT32_SAFE)

@@ -1,0 +1,1 @@
+"""Stage 2, the problem: a contraction on given layouts, as plain data."""

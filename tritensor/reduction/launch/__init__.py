@@ -1,0 +1,1 @@
+"""Stage 4, the launch: a plan as kernels and their arguments."""

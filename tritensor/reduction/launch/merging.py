@@ -1,0 +1,82 @@
+"""Builds the launch that merges partial states, of split reductions, contractions and shards."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tritensor.jit.elements import Element
+from tritensor.jit.indexing import group_argument, sized_integer
+from tritensor.jit.results import Outputs
+from tritensor.layout import Axis, TensorSpec, ceil_div, count, merge
+from tritensor.reduction.kernels.paths import merge_kernel
+from tritensor.reduction.kernels.states import Job
+from tritensor.reduction.problem.reduction import Computation, Reduction
+from tritensor.runtime.device import Device
+from tritensor.runtime.program import Launch, Pointer, Program, slot_pointers
+
+_ELEMENTS_PER_THREAD = 8
+
+
+class Partials(NamedTuple):
+    arrays: tuple[Pointer, ...]
+    """One [split, result] array for each part of the state."""
+    splits: int
+    values_per_result: int
+
+
+class Block(NamedTuple):
+    size: int
+    split_lanes: int
+    """How many splits of one result it loads at once."""
+
+
+# Few shapes, so that few merges are ever compiled.
+_FEW_SPLITS, _SOME_SPLITS, _MANY_SPLITS = Block(128, 4), Block(128, 64), Block(128, 1024)
+WIDEST = Block(1024, 8192)
+
+
+def merge_launch(
+    partials: Partials,
+    outputs: tuple[Pointer, ...],
+    specs: tuple[TensorSpec, ...],
+    kept: Sequence[Axis],
+    computation: Computation,
+    device: Device,
+    block: Block | None = None,
+) -> Launch:
+    """Finishes results from partial states that lie in the order of `kept`."""
+    results = 1 if computation.is_invariant else count(kept)
+    block = block or _choose_block(partials.splits, results, device)
+    elements = tuple(Element.of(spec, device) for spec in specs)
+    written = Outputs(elements, (1,) * len(specs), computation.epilogue)
+    arguments = {
+        "kept": group_argument(merge(kept, len(specs)), [spec.extent for spec in specs]),
+        "splits": sized_integer(partials.splits, partials.splits * count(kept)),
+        "count": sized_integer(partials.values_per_result),
+        "BLOCK_SIZE": block.size,
+        "ELEMENTS_PER_THREAD": _ELEMENTS_PER_THREAD,
+        "SPLIT_LANES": block.split_lanes,
+        "JOB": Job(
+            computation.statistics, written, computation.is_unfinished, device.overlaps_launches
+        ),
+    }
+    tiles = ceil_div(count(kept), block.size * _ELEMENTS_PER_THREAD // block.split_lanes)
+    return Launch(merge_kernel, (tiles, 1), (partials.arrays, outputs), arguments, block.size)
+
+
+def program(whole: Reduction, shape: Sequence[int], device: Device) -> Program:
+    """Finishes a reduction of shards. Each input is one part of the states, as [shard, *result]."""
+    computation, (shards, *result_shape) = whole.computation, shape
+    parts = tuple(TensorSpec.dense(shape, dtype) for dtype in computation.part_dtypes)
+    results = tuple(TensorSpec.dense(result_shape, dtype) for dtype in computation.result_dtypes)
+    inputs, outputs = slot_pointers(parts, results)
+    kept = Axis(math.prod(result_shape), (1,) * len(results))
+    partials = Partials(inputs, shards, count(whole.reduced))
+    launch = merge_launch(partials, outputs, results, [kept], computation, device)
+    return Program((launch,) if kept.size else (), len(parts), results, 0)
+
+
+def _choose_block(splits: int, results: int, device: Device) -> Block:
+    if splits <= 12 or results >= 256 * device.sm_count:
+        return _FEW_SPLITS
+    return _MANY_SPLITS if splits > 128 and results <= 4 * device.sm_count else _SOME_SPLITS

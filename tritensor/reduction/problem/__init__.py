@@ -1,0 +1,1 @@
+"""Stage 2, the problem: a reduction on given layouts, as plain data."""

@@ -1,8 +1,7 @@
 import pytest
 
 from tritensor import dispatch
-from tritensor.contraction.plan import costs
-from tritensor.contraction.plan import planner
+from tritensor.contraction.plan import costs, planner
 from tritensor.contraction.problem import arithmetic
 
 

@@ -9,8 +9,7 @@ import torch
 
 import tritensor as tt
 from tritensor import dispatch
-from tritensor.contraction.plan import costs
-from tritensor.contraction.plan import planner
+from tritensor.contraction.plan import costs, planner
 from tritensor.contraction.problem import arithmetic
 
 kernels = set()

@@ -105,6 +105,8 @@ def _splits(problem: Reduction, chunks: int, passes: int, to_fill_device: int) -
     split_bytes = max(count(problem.kept), 1) * sum(dtype.itemsize for dtype in parts)
     affordable = (MAX_SCRATCH_BYTES - len(parts) * SCRATCH_ALIGNMENT) // split_bytes
     steps = max(ceil_div(chunks, passes), 1)
-    wanted = max(to_fill_device, ceil_div(chunks, _MAX_STEPS))
+    # Whole waves of blocks: the few blocks of a last, partial one would not keep memory busy.
+    wave = max(to_fill_device, 1)
+    wanted = wave * ceil_div(chunks, wave * _MAX_STEPS)
     splits = max(min(wanted, steps, affordable, MAX_SPLITS), 1)
     return ceil_div(steps, ceil_div(steps, splits))  # No more than the longest split needs.

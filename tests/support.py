@@ -10,6 +10,7 @@ import torch
 
 from tritensor import dispatch, dtypes
 from tritensor.autotuning import store
+from tritensor.autotuning.cases import as_tuple
 from tritensor.runtime.device import INTERPRETED, Device
 
 ROOT = Path(__file__).parent.parent
@@ -106,8 +107,7 @@ def run_python(*arguments, under=(), **variables):
 
 
 def floating(results):
-    results = [results] if isinstance(results, torch.Tensor) else results
-    return tuple(result for result in results if not dtypes.is_integral(result.dtype))
+    return tuple(result for result in as_tuple(results) if not dtypes.is_integral(result.dtype))
 
 
 def gradients(function, *inputs):

@@ -51,8 +51,7 @@ def _warm_up(case: Case) -> Callable[[], Row]:
 def _measure(case: Case) -> Row:
     device = torch.device("cuda")
     input_sets = timing.rotation(lambda: case.inputs(device))
-    first = input_sets[0]
-    case.call(*first)
+    case.call(*input_sets[0])
     (time,) = timing.device_times([case.call], input_sets, 3, 300)
     scratch = max(plan.scratch_bytes for plan in _plans(case))
     return {"microseconds": round(time, 2), "scratch_bytes": scratch}

@@ -17,6 +17,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tritensor as tt
+from tritensor.autotuning.cases import as_tuple
 
 
 @triton.jit
@@ -50,16 +51,14 @@ def shard(tensor, *placements):
 
 
 def whole(results):
-    results = [results] if isinstance(results, torch.Tensor) else results
-    return [result.full_tensor() for result in results]
+    return [result.full_tensor() for result in as_tuple(results)]
 
 
 def assert_like_unsharded(function, sharded, traffic=None):
     plain = whole(sharded)
     with Traffic() as seen:
         results = function(*sharded)
-    expected = function(*plain)
-    expected = [expected] if isinstance(expected, torch.Tensor) else list(expected)
+    expected = list(as_tuple(function(*plain)))
     torch.testing.assert_close(whole(results), expected, equal_nan=True)
     assert traffic is None or seen.elements <= traffic, f"{seen.elements} elements moved"
 

@@ -11,6 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tritensor as tt
+from tritensor.autotuning.cases import as_tuple
 from tritensor.runtime.device import INTERPRETED
 
 BACKEND = "aot_eager" if INTERPRETED else "inductor"
@@ -134,8 +135,7 @@ def test_an_exported_module_runs_and_trains():
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_meta_and_fake_results_look_like_real_ones(name):
     def looks(x, w):
-        results = FUNCTIONS[name](x, w)
-        results = [results] if isinstance(results, torch.Tensor) else results
+        results = as_tuple(FUNCTIONS[name](x, w))
         return [(own.shape, own.stride(), own.dtype, own.device == x.device) for own in results]
 
     x, w = random(40, 24, dtype=torch.bfloat16).T, random(40, dtype=torch.bfloat16)

@@ -11,6 +11,7 @@ from triton.runtime.interpreter import TensorHandle, interpreter_builder
 
 import tritensor as tt
 from tritensor.autotuning import trials
+from tritensor.autotuning.cases import as_tuple
 from tritensor.runtime.device import INTERPRETED, describe
 
 ROWS = 70 if INTERPRETED else 3001
@@ -40,8 +41,7 @@ def batches(x):
 def with_gradient(function, x):
     x = x.detach().requires_grad_()
     with tt.batch_invariant():
-        results = function(x)
-    results = [results] if isinstance(results, torch.Tensor) else results
+        results = as_tuple(function(x))
     return *results, *torch.autograd.grad(results, x, [own.detach() for own in results])
 
 

@@ -62,7 +62,7 @@ class _Function(torch.autograd.Function):
     def setup_context(ctx: Any, arguments: tuple[Any, ...], results: tuple[Tensor, ...]) -> None:
         operation, *inputs = arguments
         ctx.operation, ctx.rules = operation, _RULES[type(operation)]
-        ctx.of_inputs = [Metadata(own.shape, own.stride(), own.dtype) for own in inputs]
+        ctx.input_metadata = [Metadata(own.shape, own.stride(), own.dtype) for own in inputs]
         of_inputs, of_results = ctx.rules.needed(operation, ctx.needs_input_grad[1:])
         pairs = zip((*inputs, *results), of_inputs + of_results, strict=True)
         ctx.save_for_backward(*[tensor if is_needed else None for tensor, is_needed in pairs])
@@ -93,8 +93,8 @@ class _Function(torch.autograd.Function):
 
 
 def _record(ctx: Any, saved: Sequence[Tensor | None]) -> Record:
-    count = len(ctx.of_inputs)
-    return Record(ctx.operation, list(saved[:count]), saved[count:], ctx.of_inputs, apply)
+    count = len(ctx.input_metadata)
+    return Record(ctx.operation, list(saved[:count]), saved[count:], ctx.input_metadata, apply)
 
 
 def _apply_to_batched_gradients(operation: Operation, inputs: Sequence[Tensor]) -> list[Tensor]:

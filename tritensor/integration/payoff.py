@@ -35,22 +35,26 @@ def pays(name: str, problems: Sequence[Problem], is_recorded: bool, gpu: Device)
     """In the interpreter nothing is faster, and all is taken so that it can be checked."""
     if INTERPRETED:
         return True
-    moved = sum(spec.footprint for own in problems for spec in own.inputs + own.results)
     if name in ("einsum", "tensordot"):
         if sum(map(_time, problems)) > _SHORT_MICROSECONDS:
             return not all(map(_suits_torch, problems))
         launches = sum(len(make_plan(own, gpu).program.launches) for own in problems)
         return launches == len(problems) and not is_recorded
+    moved = sum(map(_bytes, problems))
     if is_recorded and moved < _RECORDED_BYTES:
         return name == "logsumexp" and moved >= _PLAIN_BYTES
     least = _COSTLY_BYTES if name.startswith(_COSTLY) else _PLAIN_BYTES
     return name in _SEVERAL_LAUNCHES or moved >= least
 
 
+def _bytes(problem: Problem) -> int:
+    return sum(spec.footprint for spec in problem.inputs + problem.results)
+
+
 def _time(problem: Problem) -> float:
     if isinstance(problem, Contraction):
         return min(costs.estimates(problem).values())
-    return costs.copy_time(sum(spec.footprint for spec in problem.inputs + problem.results)) / 2
+    return costs.copy_time(_bytes(problem)) / 2
 
 
 def _suits_torch(problem: Problem) -> bool:

@@ -11,14 +11,16 @@ import torch
 from tritensor import dispatch, dtypes
 from tritensor.autotuning import store
 from tritensor.autotuning.cases import as_tuple
-from tritensor.runtime.device import INTERPRETED, Device
+from tritensor.runtime.device import H100, INTERPRETED, Device
 
 ROOT = Path(__file__).parent.parent
 DEVICE = torch.device("cpu" if INTERPRETED else "cuda")
 
-H100 = Device("NVIDIA H100 80GB HBM3", 90, 132, 227 * 1024, has_tma=True)
-A100 = Device("NVIDIA A100", 80, 108, 163 * 1024, has_tma=False)
-L4 = Device("NVIDIA L4", 89, 58, 99 * 1024, has_tma=False)
+A100 = Device("NVIDIA A100", 80, 108, 163 * 1024)
+L4 = Device("NVIDIA L4", 89, 58, 99 * 1024)
+B200 = Device("NVIDIA B200", 100, 148, 227 * 1024)
+RTX_5090 = Device("NVIDIA GeForce RTX 5090", 120, 170, 99 * 1024)
+GPUS = {gpu.capability: gpu for gpu in (A100, L4, H100, B200, RTX_5090)}
 
 KERNELS = ["contraction", "full", "inner", "merge", "outer", "pack", "repair"]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]

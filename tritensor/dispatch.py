@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tritensor import operands
+from tritensor import fitting, operands
 from tritensor.operands import Signature, signature
 from tritensor.operation import Form, Operation, Out, Steps, View, run_steps
-from tritensor.planning import Problem, make_plan
+from tritensor.planning import Problem
 from tritensor.reduction.problem import fixed_order
 from tritensor.runtime import device as devices
 from tritensor.runtime import launcher
@@ -124,4 +124,4 @@ def _prepare(
         return lambda tensors, out: run(operation, [*map(operands.with_memory, tensors)], out)
     if misfits := fixed_order.misfits(problem):
         return lambda tensors, out: run(operation, fixed_order.with_copies(tensors, misfits), out)
-    return launcher.prepare(make_plan(problem, gpu).program, device)
+    return fitting.prepare(problem, gpu, device)

@@ -56,6 +56,14 @@ class Labelling(NamedTuple):
                     sizes[label] = size
         return sizes
 
+    def require_agreement(self, shapes: Sequence[Sequence[int]]) -> None:
+        """Make the graph that is being traced hold only where its symbolic sizes agree."""
+        sizes = self.sizes(shapes)
+        for labels, shape in zip(self.inputs, shapes, strict=True):
+            for label, size in zip(labels, shape, strict=True):
+                if example(size) != 1:
+                    torch._check(size == sizes[label])
+
     def result_shape(self, shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
         sizes = self.sizes(shapes)
         return tuple(sizes[label] for label in self.output)

@@ -14,7 +14,7 @@ from tritensor.contraction.call import pairings
 from tritensor.contraction.call.ordering import MAX_OPERANDS
 
 PIECES = [*"aabbccZ ", "..."]
-DAMAGE = [*",.->1é\t\0 a", "->", "..", "...", ". ..", "- >"]
+DAMAGE = [*",.->1\t\0 a", "->", "..", "...", ". ..", "- >"]
 
 
 @st.composite
@@ -48,7 +48,7 @@ def test_the_parser_agrees_with_torchs(call):
         assert tt.einsum(text, *(meta(*shape) for shape in shapes)).shape == expected.shape
         # Every equation would compile kernels of its own, so torch runs the parsed one.
         inputs, output = pairings.of_einsum(text, shapes)
-        pairs = [[k % 52 for k in labels] for labels in (*inputs, output)]
+        pairs = [[sorted(set().union(*inputs)).index(k) for k in own] for own in (*inputs, output)]
         arguments = [own for pair in zip(operands, pairs, strict=False) for own in pair]
         assert torch.equal(torch.einsum(*arguments, pairs[-1]), expected)
 

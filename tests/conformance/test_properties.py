@@ -1,7 +1,8 @@
 """Random calls against a float64 reference.
 
 Each *family* fixes what a kernel is compiled for: dtype, statistics, order of axes, alignment and
-launch configuration. Within it, hypothesis draws what is not: sizes, strides, offsets and values.
+launch configuration. Within it, hypothesis draws what is not: sizes, strides, offsets and values. It also
+draws the route: a plain call, one under `batch_invariant()`, or a graph with dynamic shapes.
 """
 
 import math
@@ -12,10 +13,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DEVICE, assert_close, assert_einsum, random, wide
+from support import DEVICE, assert_close, assert_einsum, gradients, random, wide
 
 import tritensor as tt
-from tritensor import dispatch, dtypes
+from tritensor import dispatch, dtypes, fitting
 from tritensor.contraction.plan import costs
 from tritensor.contraction.plan import planner as contraction_plan
 from tritensor.planning import make_plan, planner
@@ -90,8 +91,28 @@ def use_candidate(monkeypatch, number):
         candidates = planner(problem).candidates(problem, device)
         return make_plan(problem, device, candidates[number % len(candidates)])
 
-    monkeypatch.setattr(dispatch, "make_plan", plan)
+    monkeypatch.setattr(fitting, "make_plan", plan)
     dispatch.forget_plans()
+
+
+def route(data, function):
+    """`function` as it is called. A graph is traced at other sizes than it then gets."""
+    name = data.draw(st.sampled_from(["plain", "plain", "plain", "invariant", "compiled"]))
+    if name != "compiled":
+        return tt.batch_invariant()(function) if name == "invariant" else function
+
+    def compiled(*inputs):
+        torch.compiler.reset()
+        graph = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
+        graph(*map(smaller, inputs))
+        return graph(*inputs)
+
+    return compiled
+
+
+def smaller(x):
+    part = x.detach()[tuple(slice(min(n, n // 3 + 2)) for n in x.shape)]
+    return part.requires_grad_(x.requires_grad)
 
 
 @pytest.mark.parametrize("family", range(64))
@@ -115,7 +136,9 @@ def test_reductions(family, data, monkeypatch):
     shape[order[-1]] *= unit
     x = fill(data, view(data, shape, order, dtype, unit, padded), SPECIAL)
     mask = random(*shape[rng.randrange(rank) :]) < data.draw(st.sampled_from([-3, 0, 2]))
-    results = tt.reduce(x, names, dim, where=mask if masked else None)
+    results = route(data, lambda x, mask: tt.reduce(x, names, dim, where=mask if masked else None))(
+        x, mask
+    )
 
     rows, present = (
         own.expand(shape).movedim(dim, list(range(-len(dim), 0))).flatten(-len(dim))
@@ -148,7 +171,7 @@ def test_contractions(family, data, monkeypatch):
     if family % 10:
         monkeypatch.setattr(costs, "is_thin", lambda problem: False)
         monkeypatch.setattr(
-            costs, "choose_strategy", lambda _: costs.Strategy(STRATEGIES[family % 5])
+            costs, "choose_strategy", lambda *_: costs.Strategy(STRATEGIES[family % 5])
         )
     monkeypatch.setattr(contraction_plan, "_TMA_PRODUCTS", 0)
     use_candidate(monkeypatch, 2 * family + data.draw(st.integers(0, 1)))
@@ -170,4 +193,112 @@ def test_contractions(family, data, monkeypatch):
         for term in terms
     )
     a, b = fill(data, a, SPECIAL), fill(data, b, st.just([]))
-    assert_einsum(tt.einsum(equation, a, b, out=out if family % 3 == 0 else None), equation, a, b)
+    function = route(
+        data, lambda a, b, out: tt.einsum(equation, a, b, out=None if family % 3 else out)
+    )
+    assert_einsum(function(a, b, out), equation, a, b)
+
+
+def _finite_or(rows, value):
+    return rows.where(rows.isfinite(), value)
+
+
+def _softmax(rows):
+    peak = rows.amax(-1, keepdim=True)
+    weights = (rows - peak).exp().where(rows != peak, 1).where(rows > -inf, 0)
+    return weights / weights.sum(-1, keepdim=True).clamp(min=1)
+
+
+def _centred(rows):
+    return rows - rows.mean(-1, keepdim=True)
+
+
+def _products_of_others(rows):
+    """Through logarithms, since not even float64 holds the partial products."""
+    logs = rows.abs().log2()
+    finite = _finite_or(logs, 0)
+    others = finite.sum(-1, keepdim=True) - finite
+    for limit in (-inf, inf):
+        has_limit = (logs == limit).sum(-1, keepdim=True) > (logs == limit)
+        others = others + torch.where(has_limit, limit, 0)
+    signs = torch.where(rows < 0, -1, 1)
+    return signs * signs.prod(-1, keepdim=True) * others.exp2()
+
+
+def _shares(rows, order):
+    return rows.sign() * (rows.abs() / rows.norm(order, -1, True)) ** (order - 1)
+
+
+# For each function: its slope along the last axis, and the special values that leave it defined.
+SLOPES = {
+    "mean": (tt.mean, lambda rows: torch.full_like(rows, 1 / rows.shape[-1]), [0, inf]),
+    "var": (tt.var, lambda rows: 2 * _centred(rows) / (rows.shape[-1] - 1), [0]),
+    "std": (
+        tt.std,
+        lambda rows: _centred(rows) / rows.std(-1, keepdim=True) / (rows.shape[-1] - 1),
+        [0],
+    ),
+    "logsumexp": (tt.logsumexp, _softmax, [0, inf, -inf]),
+    "prod": (tt.prod, _products_of_others, [0, inf, -inf]),
+    "norm": (lambda x, dim: tt.vector_norm(x, 2, dim), lambda rows: _shares(rows, 2), [0]),
+    "norm 3": (lambda x, dim: tt.vector_norm(x, 3, dim), lambda rows: _shares(rows, 3), [0]),
+}
+
+
+@pytest.mark.parametrize("family", range(3 * len(SLOPES)))
+@given(data=st.data())
+def test_gradients_of_reductions(family, data):
+    rng, name = Random(family), list(SLOPES)[family % len(SLOPES)]
+    function, slope, special = SLOPES[name]
+    dim = [(0, 1), (1,), (0,)][family // len(SLOPES)]
+    shape = [data.draw(size) for size in sizes(rng, 2, VALUES // 4, 1)]
+    x = fill(data, torch.empty(shape, device=DEVICE), st.just([]))
+    if name == "prod":
+        x = (x / 10).exp() * x.sign()
+    else:
+        x = (x + data.draw(st.sampled_from([0, 1e5]))) * data.draw(
+            st.sampled_from([1, 1e-25, 1e25])
+        )
+    outliers = [x.abs().max().item() * factor for factor in (1e-20, -1e5, 1e5)]
+    for value in data.draw(st.lists(st.sampled_from(special + outliers), max_size=4)):
+        x.view(-1)[data.draw(st.integers(0, x.numel() - 1))] = value
+
+    (result,) = gradients(route(data, lambda x: function(x, dim)), x)
+
+    def as_rows(own):
+        return own.movedim(dim, tuple(range(-len(dim), 0))).reshape(
+            -1, math.prod(shape[i] for i in dim)
+        )
+
+    rows = as_rows(wide(x))
+    expected = slope(rows) * (torch.arange(len(rows))[:, None] % 7 + 1) / 4
+    expected = expected.where(expected.abs() < torch.finfo().max, expected * inf)
+    # A value's distance from the mean may cancel, and an exponent's rounding is a relative error.
+    scale = expected.abs()
+    if name in ("var", "std"):
+        scale = scale + scale.mean(-1, keepdim=True)
+    elif name != "prod":
+        scale = scale * (1 + _finite_or(scale.log().abs(), 0) / 4)
+    roundings = 8 + rows.shape[-1] ** 0.5 * (name == "prod")
+    assert_close(as_rows(result), expected, scale + torch.finfo().smallest_normal, roundings)
+
+
+@pytest.mark.parametrize("family", range(4))
+@given(data=st.data())
+def test_gradients_of_contractions_that_broadcast(family, data):
+    equation = ["bij,bjk->bik", "bi,ij,bj->bj", "bij,bjk,bk->bi", "bi,bj,bij->b"][family]
+    extents = {label: data.draw(st.integers(2, 9)) for label in "bijk"}
+    size = data.draw(st.sampled_from([1, 1e-9, 1e9]))
+    torch.manual_seed(data.draw(SEEDS))
+    operands = [
+        random(*(data.draw(st.sampled_from([extents[k]] * 3 + [1])) for k in term)) * size
+        for term in equation.partition("->")[0].split(",")
+    ]
+    function = route(data, lambda *operands: tt.einsum(equation, *operands))
+    assert_einsum(function(*operands), equation, *operands)
+    expected, scales = (
+        gradients(lambda *own: torch.einsum(equation, *own), *(f(wide(x)) for x in operands))
+        for f in (torch.clone, torch.abs)
+    )
+    for own in zip(gradients(function, *operands), expected, scales, strict=True):
+        assert_close(*own)

@@ -10,7 +10,7 @@ def force_strategy(monkeypatch):
     """Makes small problems take the routes of large ones: tensor cores, splitting and TMA."""
 
     def force(strategy):
-        monkeypatch.setattr(costs, "choose_strategy", lambda problem: strategy)
+        monkeypatch.setattr(costs, "choose_strategy", lambda problem, device: strategy)
         monkeypatch.setattr(costs, "is_thin", lambda problem: False)
         monkeypatch.setattr(arithmetic, "_SMALL_PRODUCTS", 0)
         monkeypatch.setattr(planner, "_TMA_PRODUCTS", 0)

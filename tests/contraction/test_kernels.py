@@ -14,8 +14,10 @@ from support import (
     INTEGERS,
     assert_close,
     assert_einsum,
+    assert_equal,
     force_config,
     random,
+    tensor,
     tf32,
     wide,
 )
@@ -200,3 +202,15 @@ def test_tf32_is_used_only_when_torch_is_switched_to_it(strategy, force_strategy
     with tf32():
         assert "tf32" in str(tt.explain(tt.matmul, a, b))
         assert_einsum(tt.matmul(a, b), MATMUL, a, b, roundings=2**14)
+
+
+@pytest.mark.parametrize("strategy", [DIRECT, PACKED], ids=str)
+def test_tf32_rounds_to_the_nearest(strategy, force_strategy):
+    force_strategy(strategy)
+    side = 1024 if DEVICE.type == "cuda" else 64
+    a, b = torch.rand(2, side, side, device=DEVICE)
+    special = tensor([1 + 3 * 2.0**-12, -torch.inf, torch.nan]).view(3, 1)
+    with tf32():
+        result, rounded = tt.matmul(a, b), tt.matmul(special, torch.ones_like(a[:1]))
+    assert (wide(result) / (wide(a) @ wide(b)) - 1).mean().abs() < 2e-5
+    assert_equal(rounded[:, 0], [1 + 2.0**-10, -torch.inf, torch.nan])

@@ -33,6 +33,11 @@ def cosine(x):
 
 
 @triton.jit
+def real_part(z):
+    return z[0]
+
+
+@triton.jit
 def lift(weight, index):
     return weight * index, weight
 
@@ -129,4 +134,4 @@ def test_second_and_complex_derivatives_are_refused():
     with pytest.raises(NotImplementedError, match="first derivative only"):
         slope.sum().backward()
     with pytest.raises(NotImplementedError, match="only on real values"):
-        function(x.cfloat())
+        tt.reduce(x.cfloat(), "sum", map=real_part, derivative=real_part)

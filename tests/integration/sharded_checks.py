@@ -131,6 +131,11 @@ def check_refusals():
         tt.matmul(shard(a, 0), shard(a, 0))
     with pytest.raises(IndexError, match="it is empty"):
         tt.amax(shard(a[:0], 0), 0)
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        tt.matmul(shard(a, 1), shard(a[:4], 0))
+    misshapen = DTensor.from_local(a, MESH, [Shard(0)], shape=torch.Size((3, 6)), stride=(6, 1))
+    with pytest.raises(RuntimeError, match=r"has one of shape \(6, 6\)"):
+        tt.sum(misshapen)
 
 
 RANK, RANKS = map(int, sys.argv[1:3])

@@ -179,3 +179,62 @@ def test_the_older_tracer_is_refused():
     with pytest.raises(RuntimeError, match=r"torch\.jit\.trace cannot record"):
         tt.sum(x := random(3))
         torch.jit.trace(lambda x: tt.sum(x), x)
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "bad"),
+    [
+        (tt.matmul, lambda n: [(4, n), (n, 5)], [(4, 10), (20, 5)]),
+        (tt.matmul, lambda n: [(4, n), (n, 5)], [(4, 20), (10, 5)]),
+        (tt.matmul, lambda n: [(n, 4, 3), (n, 3, 5)], [(10, 4, 3), (20, 3, 5)]),
+        (lambda a, b: tt.tensordot(a, b, 1), lambda n: [(4, n), (n, 5)], [(4, 10), (20, 5)]),
+        (lambda a: tt.einsum("ii", a), lambda n: [(n, n)], [(10, 20)]),
+        (
+            lambda *x: tt.einsum("ij,jk,k", *x),
+            lambda n: [(4, 3), (3, n), [n]],
+            [(4, 3), (3, 20), [10]],
+        ),
+        (
+            lambda *x: tt.einsum("ij,jk,k->ik", *x),
+            lambda n: [(4, 3), (3, n), [n]],
+            [(4, 3), (3, 20), [10]],
+        ),
+        (lambda *x: tt.reduce(x, "sum", map=product), lambda n: [[n], [n]], [[20], [10]]),
+        (lambda x, y: tt.sum(x, where=y > 0), lambda n: [[n], [n]], [[20], [10]]),
+    ],
+)
+def test_sizes_that_do_not_fit_are_refused_by_a_graph_that_served_others(function, good, bad):
+    with torch.fx.experimental._config.patch(use_duck_shape=False):
+        compiled = torch.compile(function, backend=BACKEND)
+        for length in (8, 9):
+            inputs = [random(*shape) for shape in good(length)]
+            torch.testing.assert_close(compiled(*inputs), function(*inputs))
+    for graph in (compiled, make_fx(lambda *x: function(*x))(*inputs)):
+        with pytest.raises(RuntimeError, match=r"10"):
+            graph(*(random(*shape) for shape in bad))
+
+
+def test_an_exported_product_checks_its_sizes():
+    class Product(torch.nn.Module):
+        def forward(self, a, b):
+            return tt.matmul(a, b)
+
+    free = torch.export.Dim.AUTO
+    inputs, shapes = (random(4, 8), random(8, 5)), [{1: free}, {0: free}]
+    exported = torch.export.export(Product(), inputs, dynamic_shapes=shapes).module()
+    assert exported(random(4, 9), random(9, 5)).shape == (4, 5)
+    for depth in (10, 1):
+        with pytest.raises((RuntimeError, AssertionError)):
+            exported(random(4, depth), random(20, 5))
+
+
+def test_sizes_that_depend_on_data_are_checked_when_they_are_known():
+    def function(a, b):
+        return tt.matmul(a[a > 0], b[b > 0])
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = torch.compile(function, fullgraph=True, backend=BACKEND)
+        x = torch.arange(6.0, device=DEVICE)
+        assert compiled(x, x) == 55
+        with pytest.raises(RuntimeError):
+            compiled(x, x - 4)

@@ -5,7 +5,7 @@ from functools import partial, reduce
 import numpy as np
 import pytest
 import torch
-from support import DEVICE, assert_close, assert_einsum, force_config, random, wide
+from support import DEVICE, assert_close, assert_einsum, force_config, gradients, random, wide
 from torch.utils.checkpoint import checkpoint
 from triton.runtime.interpreter import TensorHandle, interpreter_builder
 
@@ -117,3 +117,12 @@ def test_it_reaches_accelerated_calls_and_recomputed_ones(reentrant):
     result.sum().backward()
     assert sources == ["batch invariant"] * 2 and report.taken["sum"] == 2
     assert tt.explain(tt.sum, x, 1).source != "batch invariant"
+
+
+@pytest.mark.parametrize("depth", [3, 40])
+def test_a_factor_may_be_the_only_operand_with_a_batch(depth):
+    equation, operands = "bi,ij,bj->bj", (random(1, depth), random(depth, 5), random(4, 5))
+    with tt.batch_invariant():
+        assert_einsum(tt.einsum(equation, *operands), equation, *operands)
+        results = gradients(partial(tt.einsum, equation), *operands)
+    torch.testing.assert_close(results, gradients(partial(torch.einsum, equation), *operands))

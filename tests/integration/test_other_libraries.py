@@ -42,3 +42,19 @@ def test_negative_strides_are_refused_before_torch_aborts(library):
     else:
         with pytest.raises(ValueError, match=r"negative strides \(-8,\)"):
             tt.sum(array)
+
+
+def test_only_a_writable_array_serves_as_out(library):
+    x, out = random(4, 6), library.zeros(4, dtype="float32")
+    if library.__name__ != "jax.numpy":
+        tt.amax(x, 1, out=out)
+        assert out.tolist() == x.amax(1).tolist()
+        with pytest.raises(ValueError, match="cannot be resized"):
+            tt.amax(x, 1, out=out[:0])
+    if library.__name__ == "numpy":
+        out.flags.writeable = False
+    if library.__name__ != "cupy":  # It has no read-only arrays.
+        before = out.tolist()
+        with pytest.raises(ValueError, match="read-only"):
+            tt.amin(x, 1, out=out)
+        assert out.tolist() == before

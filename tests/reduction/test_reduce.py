@@ -1,12 +1,13 @@
 """Maps, masks and users' reducers."""
 
+from functools import partial
 from math import inf, nan
 
 import pytest
 import torch
 import triton
 import triton.language as tl
-from support import assert_close, assert_equal, random, tensor, wide
+from support import DEVICE, assert_close, assert_equal, gradients, random, tensor, wide
 
 import tritensor as tt
 
@@ -16,6 +17,11 @@ every_path = pytest.mark.parametrize("dim", [(0, 1), (1,), (0,)], ids=["full", "
 @triton.jit
 def squared_difference(x, y):
     return (x - y) * (x - y)
+
+
+@triton.jit
+def greater(x, y):
+    return x > y
 
 
 @triton.jit
@@ -86,15 +92,69 @@ def test_padding_is_applied_after_the_map(dim):
     assert_close(tt.reduce(x, "sum", dim, map=exponential), wide(x).exp().sum(dim))
 
 
-def test_a_map_may_change_the_kind_of_value_only_with_dtype():
+def test_a_map_may_change_the_kind_of_value():
     x, z = random(30, dtype=torch.int8) % 4, random(30, dtype=torch.complex64)
-    assert_close(
-        tt.reduce(x, "sum", map=exponential, dtype=torch.float32), x.cpu().double().exp().sum()
-    )
-    assert tt.reduce(z, "amax", map=real_part, dtype=torch.float32) == z.real.max()
-    with pytest.raises(triton.TritonError) as raised:
-        tt.reduce(x, "sum", map=exponential)
-    assert "pass dtype=" in str(raised.getrepr())
+    for dtype in (None, torch.float32):
+        total = tt.reduce(x, "sum", map=exponential, dtype=dtype)
+        peak = tt.reduce(z, "amax", map=real_part, dtype=dtype)
+        assert total.dtype == peak.dtype == torch.float32
+        assert_close(total, x.cpu().double().exp().sum())
+        assert peak == z.real.max()
+
+
+@pytest.mark.parametrize(
+    ("statistic", "dtype", "expected"),
+    [
+        ("sum", torch.int64, torch.tensor(1)),
+        ("sum", torch.int32, torch.tensor(1, dtype=torch.int32)),
+        ("sum", torch.bool, torch.tensor(1)),
+        ("sum", None, torch.tensor(1)),
+        ("sum", torch.float16, torch.tensor(1, dtype=torch.float16)),
+        ("mean", None, torch.tensor(0.5)),
+        ("amax", None, torch.tensor(True)),
+    ],
+    ids=str,
+)
+def test_dtype_is_that_of_a_maps_result(statistic, dtype, expected):
+    inputs = tensor([0.5001, 0.2]), tensor([0.5, 0.5])
+    result = tt.reduce(inputs, statistic, map=greater, dtype=dtype)
+    torch.testing.assert_close(result.cpu(), expected, rtol=0, atol=0)
+
+
+def test_a_map_sees_its_inputs_whole_and_its_result_is_kept_whole():
+    ids = tensor([2**40 + 1, 2**40], torch.int64)
+    assert tt.reduce((ids, ids[1]), "mean", map=greater, dtype=torch.float32) == 0.5
+    small = tensor([100, -100], torch.int8)
+    assert tt.reduce((small, small[1]), "amax", map=squared_difference) == 40000
+    large = tensor([2**20, 0], torch.int32)
+    assert tt.reduce((large, large[1]), "sum", map=squared_difference, dtype=torch.int64) == 2**40
+    x = tensor([1 + 2**-20, 0])
+    result = tt.reduce((x, x[1]), "sum", map=squared_difference, dtype=torch.float64)
+    assert result.item() == (1 + 2**-20) ** 2
+
+
+def test_a_count_of_halves_is_exact_and_needs_no_derivative():
+    x = torch.ones(4099, dtype=torch.float16, device=DEVICE, requires_grad=True)
+    with torch.autocast(DEVICE.type):
+        count = tt.reduce((x, -x), "sum", map=greater)
+    assert count.dtype == torch.int64 and count == 4099
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.uint8], ids=str)
+def test_an_integer_mask_selects_where_it_is_not_zero(dtype):
+    x, mask = random(5, 40), random(40, dtype=torch.bool)
+    for function in (tt.mean, tt.var, tt.amax):
+        given, plain = (partial(function, dim=1, where=own) for own in (mask.to(dtype) * 2, mask))
+        torch.testing.assert_close(given(x), plain(x))
+        torch.testing.assert_close(gradients(given, x), gradients(plain, x))
+        torch.testing.assert_close(torch.func.jacrev(given)(x), torch.func.jacrev(plain)(x))
+
+
+def test_no_axes_mean_the_same_to_several_statistics_as_to_one():
+    x = random(3, 4, dtype=torch.bool)
+    for result in tt.reduce(x, ("any", "all"), ()):
+        assert torch.equal(result, x)
+    assert [own.shape for own in tt.reduce(x, ("sum", "amax"), ())] == [(), ()]
 
 
 @every_path
@@ -157,3 +217,10 @@ def test_masked_integer_extrema_need_an_initial_value():
 def test_several_statistics_come_from_one_launch():
     plan = tt.explain(tt.reduce, random(64, 64), ("mean", "var", "amin", "amax"), 1)
     assert len(plan.program.launches) == 1
+
+
+def test_statistics_with_the_same_state_share_it():
+    x, wanted = random(50, 64), ("std", "argmax", "mean", "var", "max")
+    assert len(tt.explain(tt.reduce, x, wanted, 1).problem.computation.states) == 2
+    expected = x.std(1), x.argmax(1), x.mean(1), x.var(1), *x.max(1)
+    torch.testing.assert_close(tt.reduce(x, wanted, 1), expected)

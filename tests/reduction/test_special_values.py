@@ -168,3 +168,66 @@ def test_extrema_of_empty_tensors():
     with pytest.raises(RuntimeError, match="no identity"):
         tt.max(random(0, 4))
     assert_equal(tt.amax(random(0, 4), 0, initial=2), [2] * 4)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+def test_a_mean_does_not_overflow_on_the_way(reduce, dtype):
+    x = (torch.finfo(dtype).max / 300 * (1 + random(1000, dtype=torch.float64) / 10)).to(dtype)
+    expected = (wide(x) / 1024).mean() * 1024
+    for function in (tt.mean, tt.nanmean):
+        assert_close(reduce(function, x), expected)
+    for function in (tt.var_mean, tt.std_mean):
+        assert_close(reduce(lambda x, dim, f=function: f(x, dim)[1], x), expected)
+
+
+@pytest.mark.parametrize(
+    ("values", "mean"), [([1, inf], inf), ([-inf, 2], -inf), ([inf, -inf], nan)]
+)
+def test_the_mean_of_infinite_values(reduce, values, mean):
+    for function in (tt.mean, lambda x, dim: tt.var_mean(x, dim)[1]):
+        assert_equal(reduce(function, scattered(values, 3, length=3000)), mean)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([10] * 42 + [0] * 6, 0),
+        ([3e38] * 200 + [0], 0),
+        ([2.0**100] * 30 + [2.0**-100] * 30 + [3], 3),
+        ([2.0**-149] * 9 + [2.0**127] * 10, 2.0**-71),
+        ([2.0**-75, 2.0**-74], 2.0**-149),
+        ([1e-30] * 9 + [-inf], -inf),
+        ([-1e30, 1e30], -inf),
+        ([0, inf], nan),
+    ],
+)
+def test_a_product_overflows_or_vanishes_only_in_the_end(reduce, values, expected):
+    for x in (tensor(values), scattered(values, 1, length=3000)):
+        assert_equal(reduce(tt.prod, x), expected)
+
+
+def test_products_with_zeros_in_a_fixed_order_and_of_complex_numbers():
+    x = torch.full((3, 3), 1e13, device=DEVICE).tril()
+    with tt.batch_invariant():
+        assert tt.prod(x) == 0
+    assert tt.prod(x * 1j) == 0
+    assert tt.prod(tensor([2.0**100 * 1j] * 2 + [2.0**-100] * 2, torch.complex64)) == -1
+
+
+@pytest.mark.parametrize(
+    ("values", "order"),
+    [
+        ([1e-30] * 1000, 0.05),
+        ([1e30] * 1000, -0.05),
+        ([1e-30] * 999 + [1e20], 0.05),
+        ([1e38] * 3, 9),
+    ],
+)
+def test_norms_of_extreme_orders(reduce, values, order):
+    result = reduce(lambda x, dim: tt.vector_norm(x, order, dim), x := tensor(values))
+    # The root multiplies the sum's rounding error by 1 / order.
+    assert_close(
+        result,
+        torch.linalg.vector_norm(wide(x) / 2**20, order) * 2**20,
+        roundings=8 + 8 / abs(order),
+    )

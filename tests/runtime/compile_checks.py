@@ -10,17 +10,21 @@ import sys
 import torch
 import triton
 import triton.language as tl
-from support import A100, H100, floating, meta
+from support import GPUS, floating, meta
 
 import tritensor as tt
 from tritensor.explaining import problems_of
 from tritensor.planning import make_plan
 from tritensor.runtime import compiler
 
-DEVICE = {"80": A100, "90": H100}[sys.argv[1]]
+DEVICE = GPUS[int(sys.argv[1])]
 VECTOR_LOAD = r"ld\.global\.(v4\.b32|v2\.b64)"
 TILE_LOAD = r"cp\.async\.(cg\.shared\.global|bulk\.tensor)"
-TENSOR_CORES = r"wgmma\.mma_async" if DEVICE.capability == 90 else r"mma\.sync"
+TENSOR_CORES = {90: r"wgmma\.mma_async", 100: r"tcgen05\.mma"}.get(DEVICE.capability, r"mma\.sync")
+FLOAT64 = {80: r"mma\.sync.*f64", 90: r"mma\.sync\.aligned\.m16n8.*f64"}.get(
+    DEVICE.capability, "f64"
+)
+TENSOR_MEMORY_COLUMNS = 512
 compiled = set()
 
 
@@ -38,6 +42,20 @@ def clamped_sum(x, dim):
     return tt.reduce((x, x[0]), "sum", dim, map=add_and_clamp, derivative=slopes)
 
 
+def cube_norm(x, dim):
+    return tt.vector_norm(x, 3, dim)
+
+
+def scaled_sum(factor):
+    factor = tl.constexpr(factor)
+
+    @triton.jit
+    def lift(value, index):
+        return value * factor
+
+    return tt.Reducer(identity=0, lift=lift, combine=add_and_clamp)
+
+
 def check(kernel, patterns, function, *args, **kwargs):
     (problem,) = problems_of(function, *args, **kwargs)
     check_problem(problem, kernel, patterns)
@@ -48,6 +66,8 @@ def check_problem(problem, kernel, patterns):
     for launch in make_plan(problem, DEVICE).program.launches:
         binary = compiler.compile_for(compiler.specialise(launch), DEVICE)
         assert binary.metadata.shared <= DEVICE.shared_memory
+        assert (getattr(binary.metadata, "tmem_size", 0) or 0) <= TENSOR_MEMORY_COLUMNS
+        assert DEVICE.capability != 90 or "m8n8k4" not in binary.asm["ptx"]
         ptx[launch.kernel.__name__] = binary.asm["ptx"]
         assert not re.search(r"\b(atom|red)\.global", binary.asm["ptx"])
     for pattern in patterns:
@@ -55,44 +75,88 @@ def check_problem(problem, kernel, patterns):
     compiled.update(ptx)
 
 
-for path, dim in (("full", None), ("inner", 1), ("outer", 0)):
-    kernel = f"{path}_kernel"
-    for dtype in (torch.bfloat16, torch.float64, torch.float8_e4m3fn):
-        check(kernel, [VECTOR_LOAD], tt.sum, meta(4096, 4096, dtype=dtype), dim)
-    unaligned = meta(4099, 4099)
-    check(kernel, [VECTOR_LOAD], tt.reduce, unaligned, ("var", "argmax", "logsumexp"), dim)
-    x = meta(512, 512)
+def check_large_cases():
+    """Ordinary work, whose tiles and pipelines are as large as the GPU allows."""
+    for dtype, m, n, k in (
+        (torch.bfloat16, 4096, 4096, 4096),
+        (torch.bfloat16, 65536, 144, 512),
+        (torch.int8, 4096, 4096, 4096),
+        (torch.float32, 4096, 4096, 4096),
+        (torch.float32, 256, 256, 65536),
+        (torch.complex64, 4096, 4096, 4096),
+        (torch.float64, 4096, 4096, 4096),
+        (torch.complex128, 2048, 2048, 2048),
+    ):
+        multiplies = FLOAT64 if dtype.to_real() == torch.float64 else TENSOR_CORES
+        if dtype.to_real() == torch.float32 and DEVICE.capability in (89, 120):
+            multiplies = r"fma\.rn\.f32"
+        a, b = meta(m, k, dtype=dtype), meta(k, n, dtype=dtype)
+        check("contraction_kernel", [TILE_LOAD, multiplies], tt.matmul, a, b)
+    x = meta(8192, 8192, dtype=torch.bfloat16)
+    for path, dim in (("full", None), ("inner", 1), ("outer", 0)):
+        check(f"{path}_kernel", [r"ld\.global\.v"], tt.var_mean, x, dim)
+
+
+def check_every_kernel():
+    for path, dim in (("full", None), ("inner", 1), ("outer", 0)):
+        kernel = f"{path}_kernel"
+        for dtype in (torch.bfloat16, torch.float64, torch.float8_e4m3fn):
+            check(kernel, [VECTOR_LOAD], tt.sum, meta(4096, 4096, dtype=dtype), dim)
+        unaligned = meta(4099, 4099)
+        check(kernel, [VECTOR_LOAD], tt.reduce, unaligned, ("var", "argmax", "logsumexp"), dim)
+        x = meta(512, 512)
+        check(
+            kernel,
+            [VECTOR_LOAD],
+            tt.reduce,
+            (x, x),
+            "nanmean",
+            dim,
+            map=add_and_clamp,
+            where=x.bool(),
+        )
+    check("outer_kernel", [VECTOR_LOAD], tt.mean, meta(2**20, 3, dtype=torch.float16), 0)
     check(
-        kernel, [VECTOR_LOAD], tt.reduce, (x, x), "nanmean", dim, map=add_and_clamp, where=x.bool()
+        "inner_kernel", [VECTOR_LOAD], tt.vector_norm, meta(512, 512, dtype=torch.complex64), 3, 1
     )
-check("outer_kernel", [VECTOR_LOAD], tt.mean, meta(2**20, 3, dtype=torch.float16), 0)
-check("inner_kernel", [VECTOR_LOAD], tt.vector_norm, meta(512, 512, dtype=torch.complex64), 3, 1)
 
-kernel = "contraction_kernel"
-for dtype in (torch.bfloat16, torch.float32, torch.complex64, torch.int8):
-    a, b = meta(4096, 4096, dtype=dtype), meta(4096, 4096, dtype=dtype)
-    check(kernel, [TILE_LOAD, TENSOR_CORES], tt.matmul, a, b)
-for dtype in (torch.float16, torch.float32, torch.float64):
-    a, b, out = (
-        meta(312, 312, 312, dtype=dtype),
-        meta(72, 312, dtype=dtype),
-        meta(72, 312, 312, dtype=dtype),
-    )
-    cores = r"mma\.sync.*f64" if dtype == torch.float64 else TENSOR_CORES
-    check(kernel, [TILE_LOAD, cores], tt.einsum, "adb,cd->cba", a, b, out=out)
-a, bias = meta(100, 65536, dtype=torch.float8_e4m3fn), meta(100)
-check(kernel, [TENSOR_CORES], tt.matmul, a, a.T, epilogue=add_and_clamp, epilogue_inputs=[bias])
-a = meta(384, 384, 128, dtype=torch.bfloat16)
-check("pack_kernel", [VECTOR_LOAD, r"st\.global\.v4"], tt.einsum, "ikc,jkc->ijc", a, a)
+    kernel = "contraction_kernel"
+    for dtype in (torch.float16, torch.float32, torch.float64):
+        a, b, out = (
+            meta(312, 312, 312, dtype=dtype),
+            meta(72, 312, dtype=dtype),
+            meta(72, 312, 312, dtype=dtype),
+        )
+        cores = FLOAT64 if dtype == torch.float64 else TENSOR_CORES
+        check(kernel, [TILE_LOAD, cores], tt.einsum, "adb,cd->cba", a, b, out=out)
+    a, bias = meta(100, 65536, dtype=torch.float8_e4m3fn), meta(100)
+    check(kernel, [TENSOR_CORES], tt.matmul, a, a.T, epilogue=add_and_clamp, epilogue_inputs=[bias])
+    a = meta(384, 384, 128, dtype=torch.bfloat16)
+    check("pack_kernel", [VECTOR_LOAD, r"st\.global\.v4"], tt.einsum, "ikc,jkc->ijc", a, a)
 
-with tt.batch_invariant():
-    for dim, path in enumerate(("outer", "inner")):
-        check(f"{path}_kernel", [VECTOR_LOAD], tt.var, meta(4096, 4096), dim)
-    check(kernel, [TENSOR_CORES], tt.matmul, meta(300, 512), meta(512, 512))
+    with tt.batch_invariant():
+        for dim, path in enumerate(("outer", "inner")):
+            check(f"{path}_kernel", [VECTOR_LOAD], tt.var, meta(4096, 4096), dim)
+        check(kernel, [TENSOR_CORES], tt.matmul, meta(300, 512), meta(512, 512))
 
-x = meta(512, 4096, dtype=torch.bfloat16).requires_grad_()
-for function in (tt.logsumexp, tt.var, tt.max, tt.nanmax, tt.prod, clamped_sum):
-    result = floating(function(x, 1))[0]
-    for problem in problems_of(torch.autograd.grad, result, x, result):
-        check_problem(problem, None, [])
+    x = meta(512, 4096, dtype=torch.bfloat16).requires_grad_()
+    for function in (
+        tt.logsumexp,
+        tt.var,
+        tt.max,
+        tt.nanmax,
+        tt.prod,
+        tt.std,
+        cube_norm,
+        clamped_sum,
+    ):
+        result = floating(function(x, 1))[0]
+        for problem in problems_of(torch.autograd.grad, result, x, result):
+            check_problem(problem, None, [])
+
+    three, five = "0f40400000", "0f40A00000"
+    check("full_kernel", [three, five], tt.reduce, meta(100), (scaled_sum(3.0), scaled_sum(5.0)))
+
+
+{"large": check_large_cases, "every": check_every_kernel}[sys.argv[2]]()
 print(*sorted(compiled))

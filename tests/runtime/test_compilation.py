@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 import torch
-from support import A100, H100, KERNELS, meta, run_python
+from support import A100, GPUS, H100, KERNELS, meta, run_python
 
 import tritensor as tt
 from tritensor.explaining import problems_of
@@ -13,9 +13,19 @@ from tritensor.planning import make_plan
 from tritensor.runtime import compiler
 
 
+CHECKS = Path(__file__).with_name("compile_checks.py")
+
+
+@pytest.mark.parametrize("capability", GPUS)
+def test_large_cases_fit_each_architecture(capability):
+    result = run_python(CHECKS, capability, "large")
+    assert result.returncode == 0, result.stderr
+    assert "contraction_kernel" in result.stdout
+
+
 @pytest.mark.parametrize("capability", [80, 90])
 def test_every_kernel_compiles_with_vector_loads_and_tensor_cores(capability):
-    result = run_python(Path(__file__).with_name("compile_checks.py"), capability)
+    result = run_python(CHECKS, capability, "every")
     assert result.returncode == 0, result.stderr
     assert result.stdout.split() == [f"{name}_kernel" for name in KERNELS]
 

@@ -7,7 +7,7 @@ import triton.language as tl
 from support import assert_close, assert_einsum, random, wide
 
 import tritensor as tt
-from tritensor.runtime import launcher
+from tritensor.runtime import interpreter, launcher
 from tritensor.runtime.device import INTERPRETED
 
 
@@ -60,3 +60,34 @@ def test_after_an_interrupt(moment, monkeypatch):
         tt.var(x, 0)
     assert not torch.overrides._get_current_function_mode_stack()
     check_split_calls(x)
+
+
+def test_a_plan_that_does_not_fit_is_made_smaller(monkeypatch):
+    def prepare(program, *arguments):
+        tiles.append(program.launches[0].arguments["ELEMENTS_PER_THREAD"])
+        if tiles[-1] > most:
+            raise triton.OutOfResources(768, 512, "tensor memory")
+        return real_prepare(program, *arguments)
+
+    a, real_prepare = random(512, 128, dtype=torch.float16), launcher.prepare
+    monkeypatch.setattr(launcher, "prepare", prepare)
+    tiles, most = [], 8
+    assert_einsum(tt.matmul(a, a[:128]), "ij,jk", a, a[:128])
+    assert tiles[0] > most == tiles[-1]
+    most = 0
+    with pytest.raises(triton.OutOfResources):
+        tt.matmul(a, a[:128].T)
+
+
+@pytest.mark.skipif(not INTERPRETED, reason="a GPU runs out of real memory in test_on_gpu.py")
+def test_scratch_that_cannot_be_had_is_done_without(monkeypatch):
+    def empty(shape, strides, dtype):
+        if dtype == torch.uint8 and shape[0] > 100:
+            refused.append(shape)
+            raise torch.OutOfMemoryError
+        return torch.empty_strided(shape, strides, dtype=dtype)
+
+    refused = []
+    monkeypatch.setattr(interpreter, "empty", empty)
+    check_split_calls(random(2400, 20))
+    assert refused

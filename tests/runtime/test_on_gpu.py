@@ -90,6 +90,37 @@ def test_a_long_sum_and_an_offset_variance_in_every_configuration(monkeypatch):
             assert function(x).item() == pytest.approx(expected, rel=bound)
 
 
+@pytest.mark.parametrize("thread", ["own", "autograd's"])
+def test_a_warm_product_as_a_threads_first_work(thread):
+    program = """
+import sys, torch, tritensor as tt
+from concurrent.futures import ThreadPoolExecutor
+a = torch.randn(2048, 2048, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+def work():
+    result = tt.matmul(a, a.detach())
+    return torch.autograd.grad(result, a, result)[0] if sys.argv[1] != "own" else result.detach()
+with torch.autograd.set_multithreading_enabled(False):
+    expected = [work() for _ in range(4)][0]  # The others leave memory for the thread to reuse.
+result = ThreadPoolExecutor().submit(work).result() if sys.argv[1] == "own" else work()
+assert torch.equal(result, expected)
+"""
+    result = run_python("-c", program, thread)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_product_runs_where_its_packed_copies_do_not_fit():
+    a = random(4096, 4096)
+    assert tt.explain(tt.matmul, a, a).scratch_bytes > 2**27
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + a.nbytes + 2**24
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        result = tt.matmul(a, a)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert_einsum(result[:64], "ij,jk", a[:64], a)
+
+
 def test_a_tensor_runs_on_its_own_gpu():
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")

@@ -57,6 +57,7 @@ def pull_back(
     by_sum, *by_extras = reductions.pull_back(
         epilogue, gradients, [any(wanted[:count]), *wanted[count:]]
     )
+    product = product._replace(operation=product.operation._replace(dtype=record.operation.dtype))
     return [*pull_back(product, [by_sum], wanted[:count]), *by_extras]
 
 
@@ -151,9 +152,9 @@ def _plan(operation: Contract, forms: tuple[Form, ...], operand: int, layout: La
     pairs = zip(own_labels, own.shape, strict=True)
     labels = tuple(dict.fromkeys(k for k, size in pairs if k in elsewhere and size == sizes[k]))
 
-    # A wider result was a cast of the sum, so its gradient is cast back, as tensor cores need.
-    common = dtypes.arithmetic(dtypes.promote(*(form.dtype for form in forms)))
-    incoming = common if common.itemsize == 2 else operation.dtype
+    # A wider result's gradient is cast back, as tensor cores need; but float16 lacks the range.
+    common = dtypes.promote(*(form.dtype for form in forms))
+    incoming = common if common == torch.bfloat16 else operation.dtype
     if not others:
         return _Gradient(View(output, labels), incoming, labels, own_labels)
     dtype = dtypes.arithmetic(own.dtype)

@@ -4,6 +4,7 @@ import functools
 import operator
 from collections.abc import Iterator, Sequence
 
+import torch
 from torch import Tensor
 
 from tritensor import dtypes
@@ -20,8 +21,9 @@ def recorded(operation: Reduce) -> tuple[Reduce, list[int] | None] | None:
 
     None if nothing that it returns has a derivative.
     """
-    rules = [slopes.rule(statistic) for statistic in operation.wanted]
-    if not any(any(rule.slopes) for rule in rules):
+    rules = [slopes.rule(statistic, operation.order) for statistic in operation.wanted]
+    is_integral = dtypes.is_integral(operation.mapped or operation.dtype or torch.float32)
+    if is_integral or not any(any(rule.slopes) for rule in rules):
         return None
     if operation.for_gradient or not any(rule.hidden for rule in rules):
         return operation, None
@@ -52,7 +54,11 @@ def _require_derivatives(operation: Reduce) -> None:
     if operation.map is not None and operation.derivative is None:
         raise MissingDerivativeError(operation.map.__name__, "pass derivative=")
     for own in operation.wanted:
-        if isinstance(own, Reducer) and own.derivative is None and any(slopes.rule(own).slopes):
+        if (
+            isinstance(own, Reducer)
+            and own.derivative is None
+            and any(slopes.rule(own, operation.order).slopes)
+        ):
             name = f"the reducer that combines by {own.combine.__name__}"
             raise MissingDerivativeError(name, "give the Reducer a derivative=")
 
@@ -60,7 +66,7 @@ def _require_derivatives(operation: Reduce) -> None:
 @functools.lru_cache(1024)
 def needed(operation: Reduce, wanted: tuple[bool, ...]) -> tuple[list[bool], list[bool]]:
     """Which inputs and results to save. As in torch, a sum keeps neither alive."""
-    rules = [slopes.rule(statistic) for statistic in operation.wanted]
+    rules = [slopes.rule(statistic, operation.order) for statistic in operation.wanted]
     needs_values = operation.map is not None or any(rule.needs_values for rule in rules)
     inputs = [needs_values] * (len(wanted) - operation.masked) + [True] * operation.masked
     return inputs, [i in rule.saved for rule in rules for i in range(len(rule.slopes))]
@@ -86,7 +92,10 @@ def push_forward(record: Record, tangents: Sequence[Tensor | None]) -> list[Tens
         terms = (values.push_forward(slope, own, operand) for operand, own in given)
         dtype = record.results[position].dtype
         pushed[position] = in_kind_of(functools.reduce(operator.add, terms), dtype).to(dtype)
-    return pushed
+    return [
+        torch.zeros_like(result) if own is None and like is not None else own
+        for own, like, result in zip(pushed, likes, record.results, strict=True)
+    ]
 
 
 def _slopes(record: Record, likes: Sequence[Tensor | None]) -> Iterator[tuple[int, Values, Slope]]:
@@ -94,10 +103,11 @@ def _slopes(record: Record, likes: Sequence[Tensor | None]) -> Iterator[tuple[in
     _require_derivatives(record.operation)
     first = 0
     for statistic in record.operation.wanted:
-        rule = slopes.rule(statistic)
+        rule = slopes.rule(statistic, record.operation.order)
         values = Values(record, isinstance(statistic, str) and statistic.startswith("nan"))
-        own = record.results[first : first + len(rule.slopes)]
-        results = [values.aligned(one) if i in rule.saved else one for i, one in enumerate(own)]
+        results = list(record.results[first : first + len(rule.slopes)])
+        for i in rule.saved:
+            results[i] = values.aligned(results[i] if rule.slopes[i] else results[i].detach())
         for position, slope_of in enumerate(rule.slopes, first):
             if slope_of is not None and (like := likes[position]) is not None:
                 yield position, values, slope_of(values, results, like)

@@ -37,16 +37,34 @@ def _mean(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
 
 
 def _prod(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
-    nonzero = values.statistic("prod", formulas.one_for_zero)
-    zero_sum = values.statistic("sum", formulas.only_zeros)
-    return Slope(formulas.product_slope, (nonzero, values.tally(formulas.is_zero), zero_sum))
+    regular = values.statistic("scaled_prod", formulas.regular_factor)
+    if values.are_differentiated_again:
+        singular = values.along_slices(_products_of_others, formulas.singular_factor, 1)
+        return Slope(formulas.product_slope, (*regular, singular))
+    counts = values.tally(formulas.is_zero), values.tally(formulas.is_infinite)
+    return Slope(formulas.counted_product_slope, (*regular, *counts))
+
+
+def _products_of_others(factors: Tensor) -> Tensor:
+    """Along the last axis. It only multiplies, so its derivatives of every order hold at zeros."""
+    length = factors.shape[-1]
+    if length <= 1:
+        return torch.ones_like(factors)
+    padded = torch.cat((factors, torch.ones_like(factors[..., : length % 2])), -1)
+    even, odd = padded[..., ::2], padded[..., 1::2]
+    beyond = _products_of_others(even * odd)
+    return torch.stack((beyond * odd, beyond * even), -1).flatten(-2)[..., :length]
+
+
+def _mantissa(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    return Slope(formulas.quotient_slope, (results[0],))
 
 
 def _extremum(name: str, values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
     """Ties share the gradient evenly."""
     operation, peak = values.operation, results[0].detach()
     if operation.map is not None:  # The result was rounded, and the mapped values were not.
-        peak = values.statistic(name, formulas.itself, initial=operation.initial)
+        (peak,) = values.statistic(name, formulas.itself, initial=operation.initial)
     if operation.nan_is_a_tie or operation.initial is not None or not values.are_all_present:
         ties = values.tally(formulas.attains, peak).clamp(min=1)
         return Slope(formulas.attained_slope, (peak,), ties)
@@ -66,34 +84,37 @@ def _freedom(values: Values, like: Tensor) -> Any:
 
 
 def _var(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
-    return Slope(formulas.spread_slope, (results[1],), _freedom(values, like) / 2, False)
+    return Slope(formulas.variance_slope, results[1:], _freedom(values, like) / 2, False)
 
 
 def _std(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
-    deviation = results[0].to(values.dtype.to_real())
-    divisor = (deviation * _freedom(values, like)).masked_fill(deviation == 0, math.inf)
-    return Slope(formulas.spread_slope, (results[1],), divisor, False)
+    return Slope(formulas.deviation_slope, results[1:], _freedom(values, like), False)
 
 
 def _logsumexp(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
-    return Slope(formulas.softmax_slope, (results[1],))
+    return Slope(formulas.softmax_slope, results[1:])
 
 
-def _vector_norm(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+def _exponentials(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    return Slope(formulas.exponential_slope, results[1:2])
+
+
+def _of_norm(formula: Any, values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    return Slope(formula, results[1:], is_holomorphic=False)
+
+
+def _of_power(formula: Any, values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
+    exponent = results[1].new_full((), values.operation.order - 1)
+    return Slope(formula, (*results[1:], exponent), is_holomorphic=False)
+
+
+def _peak_norm(values: Values, results: Sequence[Tensor], like: Tensor) -> Slope:
     order, (norm,) = values.operation.order, results
-    slope = partial(Slope, is_holomorphic=False)
-    if order in (0, 1):
-        return slope(formulas.sign_slope if order else formulas.zero_slope)
-    if order == 2:
-        return slope(formulas.euclidean_slope, (norm,))
-    if math.isfinite(order):
-        exponent = norm.new_full((), order - 1, dtype=values.dtype.to_real())
-        return slope(formulas.power_slope, (norm, exponent))
     peak = norm.detach()
     if values.operation.map is not None or values.dtype.is_complex:
-        peak = values.statistic("amax" if order > 0 else "amin", formulas.magnitude)
+        (peak,) = values.statistic("amax" if order > 0 else "amin", formulas.magnitude)
     ties = values.tally(formulas.magnitude_attains, peak).clamp(min=1)
-    return slope(formulas.peak_slope, (peak,), ties)
+    return Slope(formulas.peak_slope, (peak,), ties, is_holomorphic=False)
 
 
 def _custom(
@@ -123,10 +144,11 @@ _RULES = {
     "amin": _amin,
     "max": _with_index,
     "min": _with_index,
-    "var": Rule((_var, _mean), saved=(1,), hidden=1),
-    "std": Rule((_std, _mean), saved=(0, 1), hidden=1),
-    "vector_norm": Rule((_vector_norm,), saved=(0,)),
-    "logsumexp": Rule((_logsumexp, _logsumexp), saved=(1,), hidden=1),
+    "scaled_prod": Rule((_mantissa, None), saved=(0,)),
+    # An anchor, a peak or a scale counts as a constant, and the result beside it makes up for that.
+    "var": Rule((_var, None, _mean), saved=(1, 2), hidden=2),
+    "std": Rule((_std, None, _mean, _std), saved=(1, 2, 3), hidden=3),
+    "logsumexp": Rule((_logsumexp, None, _exponentials), saved=(1, 2), hidden=2),
     "nanmax": _amax,
     "nanmin": _amin,
 }
@@ -136,8 +158,26 @@ _RULES |= {
 }
 _CONSTANT = Rule((None,), needs_values=False)
 
+_NORMS = {
+    0.0: Rule((partial(_of_norm, formulas.zero_slope),)),
+    1.0: Rule((partial(_of_norm, formulas.sign_slope),)),
+    2.0: Rule(
+        (partial(_of_norm, formulas.euclidean_slope), None, partial(_of_norm, formulas.root_slope)),
+        saved=(1, 2),
+        hidden=2,
+    ),
+    **dict.fromkeys((math.inf, -math.inf), Rule((_peak_norm,), saved=(0,))),
+}
+_POWER_NORM = Rule(
+    (partial(_of_power, formulas.power_slope), None, partial(_of_power, formulas.excess_slope)),
+    saved=(1, 2),
+    hidden=2,
+)
 
-def rule(statistic: str | Reducer) -> Rule:
+
+def rule(statistic: str | Reducer, order: float) -> Rule:
+    if statistic == "vector_norm":
+        return _NORMS.get(float(order), _POWER_NORM)
     if not isinstance(statistic, Reducer):
         return _RULES.get(statistic, _CONSTANT)
     return Rule(

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,18 +12,21 @@ from torch import Tensor
 from tritensor import dtypes, operands
 from tritensor.derivatives import formulas
 from tritensor.derivatives.chain import Chain, chained
+from tritensor.derivatives.in_torch import in_torch
 from tritensor.derivatives.record import Record, in_kind_of, is_recorded
 from tritensor.operation import layout_of
 from tritensor.reduction.problem.operation import Reduce
 
 _chain = functools.lru_cache(1024)(Chain)
 
+_NEUTRAL = {"sum": 0, "scaled_prod": 1}
+
 
 class Slope(NamedTuple):
     """A result's derivative by a value x is `formula(x, 1, *extras) / divisor`."""
 
     formula: triton.JITFunction = formulas.constant_slope
-    extras: tuple[Tensor, ...] = ()
+    extras: Sequence[Tensor] = ()
     """They broadcast to the values."""
     divisor: Tensor | float | None = None
     is_holomorphic: bool = True
@@ -45,12 +48,18 @@ class Values:
         sizes = labelling.sizes(shapes)
         self.shape = [sizes[axis] for axis in range(len(sizes) - 1)]
         self.length = math.prod(self.shape[axis] for axis in self.operation.reduced)
-        own_dtypes = (own.dtype for own in record.metadata[:count])
-        self.dtype = dtypes.accumulator(self.operation.dtype or dtypes.promote(*own_dtypes))
+        own_dtypes = [own.dtype for own in record.metadata[:count]]
+        self.dtype = dtypes.accumulator(self.operation.values_dtype(own_dtypes))
 
     @property
     def are_all_present(self) -> bool:
         return not (self.masks or self.skips_nan)
+
+    @property
+    def are_differentiated_again(self) -> bool:
+        """Whether a derivative that is made now may have one of its own. A map's has none."""
+        is_followed = torch._C._are_functorch_transforms_active() or is_recorded(self.operands)
+        return is_followed and self.operation.map is None
 
     def aligned(self, result: Tensor) -> Tensor:
         for axis in () if self.operation.keepdim else self.operation.reduced:
@@ -73,13 +82,24 @@ class Values:
     ) -> Tensor:
         """How many values of each result pass a test, whose `extras` are constants."""
         tensors = [*self._operands(like, is_constant=True), *extras]
-        return self._reduce("sum", Slope(test), tensors, self.dtype.to_real())
+        return self._reduce("sum", Slope(test), tensors, self.dtype.to_real())[0]
 
-    def statistic(self, name: str, formula: triton.JITFunction, **options: Any) -> Tensor:
-        """Of `formula(value)`. Only a sum and a product are differentiable."""
-        tensors = self._operands(None, is_constant=name not in ("sum", "prod"))
+    def statistic(self, name: str, formula: triton.JITFunction, **options: Any) -> Sequence[Tensor]:
+        """Of `formula(value)`. An extremum counts as a constant."""
+        tensors = self._operands(None, is_constant=name not in _NEUTRAL)
         dtype = self.dtype.to_real() if formula is formulas.magnitude else self.dtype
         return self._reduce(name, Slope(formula), tensors, dtype, **options)
+
+    def along_slices(
+        self, function: Callable[[Tensor], Tensor], formula: triton.JITFunction, absent: int
+    ) -> Tensor:
+        """Apply a torch function to `formula(value)`, with each result's values as a last axis."""
+        terms = self._in_torch(Slope(formula), self._operands(None), absent).expand(self.shape)
+        reduced = self.operation.reduced
+        last = tuple(range(len(self.shape) - len(reduced), len(self.shape)))
+        moved = terms.movedim(reduced, last)
+        slices = moved.reshape(*moved.shape[: len(self.shape) - len(reduced)], self.length)
+        return function(slices).reshape(moved.shape).movedim(last, reduced)
 
     def pull_back(self, slope: Slope, gradient: Tensor, operand: int) -> Tensor:
         """An operand's gradient, given a result's."""
@@ -102,14 +122,14 @@ class Values:
         broadcast = tuple(axis for axis, size in enumerate(shape) if size != self.shape[axis])
         options = {"reduced": broadcast, "layout": layout_of(strides)}
         dtype = dtypes.arithmetic(own.dtype)
-        result = self._in_kernel("sum", slope, tensors, dtype, operand, **options)
+        (result,) = self._in_kernel("sum", slope, tensors, dtype, operand, **options)
         return result.view(own.shape) if missing else result
 
     def push_forward(self, slope: Slope, tangent: Tensor, operand: int) -> Tensor:
         """A result's tangent, given an operand's. It has the accumulator's dtype."""
         tangent = tangent if slope.is_holomorphic else tangent.conj()
         tensors = [*self._operands(tangent), tangent, *slope.extras]
-        total = self._reduce("sum", slope, tensors, self.dtype, operand)
+        (total,) = self._reduce("sum", slope, tensors, self.dtype, operand)
         total = total if slope.divisor is None else total / slope.divisor
         return total if self.operation.keepdim else total.squeeze(self.operation.reduced)
 
@@ -118,10 +138,11 @@ class Values:
         if self.operands[0] is None:
             assert like is not None
             return [like.new_zeros(()).expand(self.shape)]
-        cast = self.operation.dtype
+        tensors = [own.detach() for own in self.operands] if is_constant else self.operands
+        casts = (self.operation.cast_of(own.dtype) for own in tensors)
         return [
             own if cast is None or cast == dtypes.working(own.dtype) else own.to(cast)
-            for own in (map(Tensor.detach, self.operands) if is_constant else self.operands)
+            for own, cast in zip(tensors, casts, strict=True)
         ]
 
     def _reduce(
@@ -132,12 +153,12 @@ class Values:
         dtype: torch.dtype,
         operand: int | None = None,
         **options: Any,
-    ) -> Tensor:
+    ) -> Sequence[Tensor]:
         if not self._suits_torch(slope, tensors, may_fuse=False):
             return self._in_kernel(name, slope, tensors, dtype, operand, **options)
-        terms = self._in_torch(slope, tensors, int(name == "prod")).expand(self.shape)
+        terms = self._in_torch(slope, tensors, _NEUTRAL.get(name, 0)).expand(self.shape)
         operation = self._operation(name, dtype)._replace(**options)
-        return self.record.apply(operation, [terms, *self.masks], None)[0]
+        return self.record.apply(operation, [terms, *self.masks], None)
 
     def _suits_torch(self, slope: Slope, tensors: Sequence[Tensor], may_fuse: bool) -> bool:
         if self.operation.map is not None or slope.user_fields:
@@ -153,8 +174,8 @@ class Values:
 
     def _in_torch(self, slope: Slope, tensors: list[Tensor], absent: int) -> Tensor:
         tensors = [t.to(dtypes.working(t.dtype)) for t in tensors]
-        formula = formulas.in_torch(slope.formula)
-        tests = [*self.masks, *([~tensors[0].isnan()] if self.skips_nan else [])]
+        formula = in_torch(slope.formula)
+        tests = [*map(Tensor.bool, self.masks), *([~tensors[0].isnan()] if self.skips_nan else [])]
         if not tests:
             return formula(*tensors)
         present = functools.reduce(torch.logical_and, tests)
@@ -169,8 +190,8 @@ class Values:
         dtype: torch.dtype,
         operand: int | None,
         **options: Any,
-    ) -> Tensor:
-        count, neutral = len(self.operands), {"prod": 1, "sum": 0}.get(name)
+    ) -> Sequence[Tensor]:
+        count, neutral = len(self.operands), _NEUTRAL.get(name)
         if self.skips_nan and neutral is None:
             name = f"nan{name[1:]}"
         chain = _chain(
@@ -183,7 +204,7 @@ class Values:
             *slope.user_fields,
         )
         operation = self._operation(name, dtype)._replace(map=chained, context=chain, **options)
-        return self.record.apply(operation, [*tensors, *self.masks], None)[0]
+        return self.record.apply(operation, [*tensors, *self.masks], None)
 
     def _operation(self, name: str, dtype: torch.dtype) -> Reduce:
         own = self.operation

@@ -28,7 +28,8 @@ def cast(call: Any, inputs: Sequence[Tensor]) -> tuple[tuple[Any, ...], Sequence
         return call, inputs
     if isinstance(call, ReductionCall):
         widens = len(call.wanted) == 1 and call.wanted[0] in _IN_FLOAT32[device]
-        if widens and all(own.dtype in CAST_DTYPES for own in inputs[: len(inputs) - call.masked]):
+        loaded = [own.dtype for own in inputs[: len(inputs) - call.masked]]
+        if widens and {*loaded, call.mapped_dtype(loaded)} <= {*CAST_DTYPES, None}:
             call = call._replace(dtype=torch.float32)
         return call, inputs
     count = len(inputs) - call.extras

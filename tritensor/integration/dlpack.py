@@ -18,3 +18,19 @@ def as_tensor(array: Any) -> Tensor:
     if any(stride < 0 for stride in strides):  # torch.from_dlpack would abort the process.
         raise ValueError(f"got an array with negative strides {strides}; pass a copy of it")
     return torch.from_dlpack(array)
+
+
+def as_writable(array: Any) -> Tensor:
+    """torch has no read-only tensors, so the array's own interface is asked."""
+    tensor = as_tensor(array)
+    if not isinstance(array, Tensor):
+        name = "__cuda_array_interface__" if tensor.is_cuda else "__array_interface__"
+        interface = getattr(array, name, None)
+        if interface is None or interface["data"][1]:
+            raise ValueError(
+                f"out= is a {type(array).__name__} that is not known to be writable: "
+                "it is read-only, or does not say"
+            )
+        if not tensor.numel():
+            raise ValueError(f"out= is an empty {type(array).__name__}, which cannot be resized")
+    return tensor

@@ -15,6 +15,8 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.variables.functions import TritonKernelVariable
 
 from tritensor.integration import library, routing
+from tritensor.pinning import pinned
+from tritensor.scalars import ExactFloat
 
 
 def call(
@@ -35,20 +37,41 @@ def _name_arguments(context: ComptimeContext) -> None:
 
 
 def _value(variable: Any) -> Any:
-    """What a variable holds. The graph is guarded on it."""
+    """What a variable holds, pinned. The graph is guarded on it."""
     variable = variable.realize()
     if isinstance(variable, variables.TupleVariable):
         return tuple(map(_value, variable.items))
     if isinstance(variable, variables.SymNodeVariable):
-        return variable.evaluate_expr()
-    if isinstance(variable, TritonKernelVariable):
-        return variable.kernel
-    if isinstance(variable, variables.UserDefinedObjectVariable):
+        value = variable.evaluate_expr()
+    elif isinstance(variable, TritonKernelVariable):
+        value = variable.kernel
+    elif isinstance(variable, variables.UserDefinedObjectVariable):
         if variable.source is None:
-            raise RuntimeError("make the Reducer outside the function that is compiled")
-        install_guard(variable.source.make_guard(GuardBuilder.ID_MATCH))
-        return variable.value
-    return variable.as_python_constant()
+            kind = type(variable.value).__name__
+            raise RuntimeError(f"make the {kind} outside the function that is compiled")
+        value = variable.value
+    else:
+        value = variable.as_python_constant()
+        if not isinstance(value, float):
+            return value
+    if variable.source is not None and not isinstance(value, int):
+        _guard(variable.source, _identified(value))
+    return _identified(value)
+
+
+def _identified(value: Any) -> Any:
+    return ExactFloat(value) if isinstance(value, float) else pinned(value)
+
+
+def _guard(source: Any, expected: Any) -> None:
+    """Dynamo's own guards see neither a function's constants nor the sign of zero."""
+
+    def add(builder: GuardBuilder, guard: Any) -> None:
+        builder.get_guard_manager(guard).add_lambda_guard(
+            lambda value: _identified(value) == expected, [f"{guard.name} is {expected}"], None
+        )
+
+    install_guard(source.make_guard(add))
 
 
 @torch.compiler.allow_in_graph

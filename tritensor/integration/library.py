@@ -64,10 +64,12 @@ def _real(inputs: list[Tensor], name: str) -> Sequence[Tensor]:
 def _fake(inputs: list[Tensor], name: str) -> list[Tensor]:
     operation, device = named(name), operands.one_device(own.device for own in inputs)
     labelling = operation.labelling([own.dim() for own in inputs])
-    shape = labelling.result_shape([own.shape for own in inputs])
+    results, shapes = _results(operation, inputs), [own.shape for own in inputs]
+    labelling.require_agreement(shapes)
+    shape = labelling.result_shape(shapes)
     return [
         torch.empty_permuted(shape, operation.layout[::-1], dtype=spec.dtype, device=device)
-        for spec in _results(operation, inputs)
+        for spec in results
     ]
 
 

@@ -10,7 +10,7 @@ from tritensor.contraction.problem.contraction import A, B, Contraction, Matrix
 from tritensor.layout import VECTOR_BYTES
 from tritensor.planning import Problem, make_plan
 from tritensor.reduction.problem.reduction import Reduction
-from tritensor.runtime.device import INTERPRETED, Device
+from tritensor.runtime.device import H100, INTERPRETED, Device
 
 _MIB = 2**20
 
@@ -53,7 +53,7 @@ def _bytes(problem: Problem) -> int:
 
 def _time(problem: Problem) -> float:
     if isinstance(problem, Contraction):
-        return min(costs.estimates(problem).values())
+        return min(costs.estimates(problem, H100).values(), default=math.inf)
     return costs.copy_time(_bytes(problem)) / 2
 
 

@@ -68,7 +68,7 @@ def long_route(
 ) -> Sequence[Tensor]:
     inputs = [dlpack.as_tensor(own) for own in inputs]
     if out is not None:
-        out = [dlpack.as_tensor(own) for own in (out if isinstance(out, list | tuple) else [out])]
+        out = [dlpack.as_writable(own) for own in (out if isinstance(out, list | tuple) else [out])]
     elif _is_any_autocast_enabled():
         arguments, inputs = autocast.cast(kind(*arguments), inputs)
     steps = dispatch.steps_of(kind, arguments, tuple(map(Form.of, inputs)), is_invariant)

@@ -133,6 +133,12 @@ def _shard(
                     f"{tensor.placements} is sharded unlike the others': redistribute it"
                 )
         tensor = tensor.redistribute(placements=placements).to_local()
+        expected = tuple(len(held.get(axis, range(size))) for axis, size in enumerate(shape))
+        if tensor.shape != expected:
+            raise RuntimeError(
+                f"a DTensor of shape {tuple(shape)} should have a shard of shape {expected} on "
+                f"this rank, but has one of shape {tuple(tensor.shape)}"
+            )
     for axis, label in enumerate(labels):
         if label in parts and shape[axis] == sizes[label]:
             start = parts[label].start - held.get(axis, range(0)).start

@@ -32,7 +32,9 @@ def static(field: Any) -> Any:
 
 def _fingerprint(value: Any) -> str:
     if dataclasses.is_dataclass(value):
-        value = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+        value = tuple(
+            getattr(value, field.name) for field in dataclasses.fields(value) if field.compare
+        )
     if isinstance(value, tuple):
         return f"({','.join(map(_fingerprint, value))})"
     return value.cache_key if isinstance(value, triton.JITFunction) else repr(value)

@@ -1,8 +1,8 @@
 """What a reduction computes, apart from how it is scheduled."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch
 import triton
@@ -52,7 +52,7 @@ class Reducer:
     every value. `combine` must be associative and commutative.
     """
 
-    identity: float | tuple[float, ...]
+    identity: float | tuple[float, ...] = field(compare=False)
     """The state of no values. In an integer part, an infinity stands for the dtype's limit."""
     combine: triton.JITFunction
     lift: triton.JITFunction = _the_value
@@ -67,6 +67,8 @@ class Reducer:
     """Whether indices are used. Without them, axes can be merged in any order."""
     derivative: triton.JITFunction | None = None
     """`derivative(value, index, state, count)`: of each result by one value, at the final state."""
+    _identity_text: str = field(init=False, repr=False)
+    """Compared in place of the identity, since 0.0 equals -0.0 and NaN equals nothing."""
 
     def __post_init__(self) -> None:
         for role in ("combine", "lift", "finalise"):
@@ -81,10 +83,24 @@ class Reducer:
                 f"state_dtypes {self.state_dtypes} must have one entry for each part of the "
                 f"identity {self.identity}"
             )
+        object.__setattr__(self, "_identity_text", repr(self.identity))
 
     @property
     def parts(self) -> tuple[float, ...]:
         return self.identity if isinstance(self.identity, tuple) else (self.identity,)
+
+
+class Parameters(NamedTuple):
+    """The numbers that a call gives its statistics, as bits, or None where none reads them.
+
+    They are run-time arguments, so a new value compiles nothing.
+    """
+
+    initial: Any = None
+    """In the dtype of the values."""
+    correction: Any = None
+    """In float64, like the order."""
+    order: Any = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,16 +112,27 @@ class Statistic(Static):
     result_dtypes: tuple[torch.dtype, ...]
     prepare: triton.JITFunction | None = None
     """Applied to each value before the reducer sees it."""
-    parameter: float | None = None
-    """An extra last argument of the reducer's `fold`, `combine` and `finalise`."""
+    parameter: str = ""
+    """The one of `Parameters` that it reads. `initial` takes part as one more value; the others
+    are a last argument of `finalise`, and `order` of `fold` too."""
     picks_index: bool = False
     """Whether the state is a value and its index. Such a fold works as well on indices relative
     to its thread's first, which are constants and so take no registers."""
     skips_nan: bool = False
-    needs_values: bool = False
+    needs_values: bool = field(default=False, compare=False)
     """Whether reducing an empty axis is an error."""
     masked: bool = False
     index_dtype: torch.dtype = torch.int32
+
+    @property
+    def unfinished(self) -> "Statistic":
+        """Equal for statistics that have the same state, and so can share one."""
+        return replace(
+            self,
+            reducer=replace(self.reducer, finalise=_the_state),
+            result_dtypes=(),
+            parameter=self.parameter if self.parameter == "order" else "",
+        )
 
     @property
     def value_element(self) -> Element:
@@ -146,6 +173,10 @@ class Statistic(Static):
     def identities(self) -> tuple[float, ...]:
         parts = self.reducer.parts + (0,) * self.counts
         return tuple(map(_typed, parts, self.part_dtypes))
+
+    @property
+    def negative_zeros(self) -> tuple[bool, ...]:
+        return tuple(repr(part) == "-0.0" for part in self.identities)
 
 
 def _typed(number: float, dtype: torch.dtype) -> float:

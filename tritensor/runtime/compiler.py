@@ -1,5 +1,6 @@
 """Compiles a launch for a GPU, which need not be present."""
 
+import hashlib
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,9 +8,11 @@ from typing import Any, NamedTuple
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
+from triton.runtime.cache import get_cache_manager
 
 from tritensor import dtypes
 from tritensor.runtime.device import WARP_SIZE, Device
+from tritensor.runtime.float64_mma import join_pairs
 from tritensor.runtime.program import Descriptor, Integer, Launch, Pointer
 
 _BLOCK_REGISTERS, _THREAD_REGISTERS = 65536, 255
@@ -88,7 +91,14 @@ def compile_for(specialisation: Specialisation, device: Device) -> CompiledKerne
     }
     if spends_registers:
         options["maxnreg"] = min(_BLOCK_REGISTERS // block_size, _THREAD_REGISTERS)
-    return triton.compile(source, GPUTarget("cuda", device.capability, WARP_SIZE), options)
+    target = GPUTarget("cuda", device.capability, WARP_SIZE)
+    compiled = triton.compile(source, target, options)
+    original = compiled.asm.get("ptx", "")
+    if device.capability != 90 or (ptx := join_pairs(original)) == original:
+        return compiled
+    # The path is part of Triton's key, so it is named by the content.
+    path = get_cache_manager(hashlib.sha256(ptx.encode()).hexdigest()).put(ptx, "joined.ptx")
+    return triton.compile(source, target, options | {"ir_override": path})
 
 
 def precompile(launch: Launch, device: Device) -> None:

@@ -1,9 +1,9 @@
 """What planning needs to know about a device."""
 
 import functools
+import sys
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 import triton
 
@@ -20,7 +20,17 @@ class Device:
     sm_count: int
     shared_memory: int
     """Bytes that one block may use."""
-    has_tma: bool
+    scratch_limit: int = sys.maxsize
+    """Bytes. It is lowered to plan again when memory has run out."""
+
+    @property
+    def has_tma(self) -> bool:
+        return self.capability >= 90 or not self.capability
+
+    @property
+    def has_tensor_memory(self) -> bool:
+        """Whether tensor cores keep their accumulators in a memory of their own."""
+        return 100 <= self.capability < 120
 
     @property
     def has_float8(self) -> bool:
@@ -32,8 +42,11 @@ class Device:
         return self.capability >= 90
 
 
+# The cost model was fitted to it.
+H100 = Device("NVIDIA H100 80GB HBM3", 90, sm_count=132, shared_memory=227 * 1024)
+
 # Few SMs keep interpreted grids small, while modest inputs are still split.
-INTERPRETER = Device("interpreter", 0, sm_count=2, shared_memory=227 * 1024, has_tma=True)
+INTERPRETER = Device("interpreter", 0, sm_count=2, shared_memory=227 * 1024)
 
 
 @functools.cache
@@ -44,11 +57,6 @@ def describe(device: torch.device) -> Device:
             raise RuntimeError(
                 f"got a tensor on {device}, but TRITON_INTERPRET=1 runs tritensor on the CPU: "
                 "move the tensor to the CPU, or unset the variable"
-            )
-        if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
-            raise RuntimeError(
-                f"Triton 3.6's interpreter does not work with NumPy {np.__version__}: "
-                "install 'numpy<2.4', or a later Triton"
             )
         return INTERPRETER
     if device.type != "cuda" or torch.version.hip:
@@ -67,5 +75,4 @@ def describe(device: torch.device) -> Device:
         capability,
         gpu.multi_processor_count,
         gpu.shared_memory_per_block_optin,  # type: ignore[attr-defined]
-        has_tma=capability >= 90,
     )

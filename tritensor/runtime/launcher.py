@@ -5,22 +5,18 @@ longer than a small kernel runs. Here everything but the addresses is worked out
 """
 
 import operator
-import warnings
+import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import triton
-import triton.language as tl
 from torch import Tensor
-from triton.runtime.interpreter import TensorHandle
-from triton.tools.tensor_descriptor import TensorDescriptor
 
-from tritensor.runtime import compiler
+from tritensor.runtime import compiler, interpreter
 from tritensor.runtime.device import INTERPRETED, describe
-from tritensor.runtime.program import Descriptor, Integer, Launch, Pointer, Program
+from tritensor.runtime.program import Descriptor, Integer, Launch, Program
 
 Runner = Callable[[Sequence[Tensor], Sequence[Tensor] | None], Sequence[Tensor]]
 """Launches a program on a call's inputs, into the results given or else into new ones."""
@@ -31,7 +27,17 @@ _Binder = Callable[[Sequence[Any], int], Callable[[], None]]
 _BOUND_CALLS = 32  # torch's allocator hands out the same few addresses again and again.
 
 
-def prepare(program: Program, device: torch.device) -> Runner:
+class _Thread(threading.local):
+    has_context = False
+
+
+_thread = _Thread()
+
+
+def prepare(
+    program: Program, device: torch.device, frugal: Callable[[], Runner | None] = lambda: None
+) -> Runner:
+    """`frugal` is asked for a runner that needs less scratch, whenever memory is short."""
     index = device.index
 
     def bind(stream: int, *slots: Any) -> list[Callable[[], None]]:
@@ -45,7 +51,7 @@ def prepare(program: Program, device: torch.device) -> Runner:
 
     if INTERPRETED:
         binders = [_interpreted(launch) for launch in program.launches]
-        empty, current_stream, slot_of = _empty_on_cpu, lambda index: 0, Tensor.detach
+        empty, current_stream, slot_of = interpreter.empty, lambda index: 0, Tensor.detach
     else:
         with torch.cuda.device(index):
             binders = [_compiled(launch, device) for launch in program.launches]
@@ -54,6 +60,8 @@ def prepare(program: Program, device: torch.device) -> Runner:
         current_stream, slot_of = torch._C._cuda_getCurrentRawStream, Tensor.data_ptr  # type: ignore[assignment]
         bind = lru_cache(_BOUND_CALLS)(bind)
 
+    buffers = (buffer for launch in program.launches for buffer in launch.buffers)
+    has_descriptors = not INTERPRETED and any(isinstance(own, Descriptor) for own in buffers)
     makers = [partial(empty, spec.shape, spec.strides, spec.dtype) for spec in program.results]
     scratch = program.scratch_bytes and partial(empty, (program.scratch_bytes,), (1,), torch.uint8)
 
@@ -62,7 +70,16 @@ def prepare(program: Program, device: torch.device) -> Runner:
             results = [*map(operator.call, makers)]
         # torch's allocator orders reuse by stream and gives each captured graph its own pool, so
         # no two calls that can run at once share scratch.
-        tensors = (*inputs, *results, scratch()) if scratch else (*inputs, *results)
+        try:
+            tensors = (*inputs, *results, scratch()) if scratch else (*inputs, *results)
+        except torch.OutOfMemoryError:
+            if (other := frugal()) is None:
+                raise
+            return other(inputs, results)
+        if has_descriptors and not _thread.has_context:
+            # Triton encodes them before it looks for a context, which a new thread lacks.
+            torch.cuda.set_device(index)
+            _thread.has_context = True
         for launch in bind(current_stream(index), *map(slot_of, tensors)):
             launch()
         return results
@@ -81,21 +98,24 @@ def prepare(program: Program, device: torch.device) -> Runner:
 def _compiled(launch: Launch, device: torch.device) -> _Binder:
     kernel = compiler.load(launch, describe(device), device.index)
     start, function, header = kernel.run, kernel.function, (kernel.packed_metadata, *[None] * 3)
+    types = None
+    # Triton's wrapper takes a microsecond to find that these kernels need no memory from it.
     if triton.__version__.startswith("3.6."):
-        # Its wrapper takes a microsecond to find that these kernels need no memory from it.
         start, header = start.launch, (False, start.launch_pdl, None, None, *header)
+    elif triton.__version__.startswith("3.8."):
+        types = start.arg_annotations, start.kernel_signature
+        start, header = start.launch, (False, start.launch_pdl, *header, None, None, *types)
     fixed = _plain(compiler.parameters(launch)[len(launch.buffers) :])
 
     def binder(addresses: Sequence[int], stream: int) -> Callable[[], None]:
         buffers = [
-            _tensor_descriptor(
-                own, _Address(addresses[own.base.slot] + own.base.offset, own.base.dtype)
-            )
+            own.over(_Address(addresses[own.base.slot] + own.base.offset, own.base.dtype))
             if isinstance(own, Descriptor)
             else tuple([addresses[pointer.slot] + pointer.offset for pointer in own])
             for own in launch.buffers
         ]
-        return partial(start, *launch.grid, 1, stream, function, *header, *buffers, *fixed)
+        arguments = [(*buffers, *fixed)] if types else [*buffers, *fixed]
+        return partial(start, *launch.grid, 1, stream, function, *header, *arguments)
 
     return binder
 
@@ -117,38 +137,5 @@ class _Address(NamedTuple):
         return self.address
 
 
-def _tensor_descriptor(descriptor: Descriptor, base: Tensor | _Address) -> TensorDescriptor:
-    return TensorDescriptor(base, descriptor.shape, descriptor.strides, list(descriptor.block))
-
-
-def _empty_on_cpu(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-
-
 def _interpreted(launch: Launch) -> _Binder:
-    def run(slots: Sequence[Tensor]) -> None:
-        def argument(leaf: Any, path: compiler.Path) -> Any:
-            match leaf:
-                case Descriptor(base=Pointer(slot, dtype, offset)):
-                    base = slots[slot]
-                    if slot < 0:
-                        base = base[offset : offset + dtype.itemsize].view(dtype)
-                    return _tensor_descriptor(leaf, base)
-                case Pointer():
-                    return _scalar(leaf, slots[leaf.slot].data_ptr() + leaf.offset, "u64")
-                case Integer():
-                    return _scalar(leaf, leaf.value, leaf.type)
-            return tl.constexpr(leaf) if len(path) > 1 else leaf
-
-        # NumPy warns of the infs and NaNs that a GPU makes silently, in padding too.
-        with warnings.catch_warnings(action="ignore"):
-            launch.kernel[launch.grid](*compiler.map_leaves(argument, compiler.parameters(launch)))
-
-    return lambda slots, stream: partial(run, slots)
-
-
-def _scalar(leaf: Pointer | Integer, value: int, storage: str) -> tl.tensor:
-    """An interpreter value with the compiled signature's type, not one guessed from its size."""
-    dtype = tl.str_to_ty(compiler.type_name(leaf), None)
-    data = np.array([value], dtype=f"{storage[0]}{int(storage[1:]) // 8}")
-    return tl.tensor(TensorHandle(data, dtype), dtype)
+    return lambda slots, stream: partial(interpreter.run, launch, slots)

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import triton
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tritensor.layout import TensorSpec
 
@@ -38,6 +39,10 @@ class Descriptor:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     block: tuple[int, ...]
+
+    def over(self, base: Any) -> TensorDescriptor:
+        """Triton's own, for a tensor or whatever else has a `data_ptr` and a `dtype`."""
+        return TensorDescriptor(base, self.shape, self.strides, list(self.block))
 
 
 @dataclass(frozen=True)

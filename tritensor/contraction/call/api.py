@@ -9,10 +9,11 @@ from torch import Tensor
 
 from tritensor import operands
 from tritensor.contraction.call import equation as equations
-from tritensor.contraction.call import pairings
+from tritensor.contraction.call import pairings, paths
 from tritensor.contraction.call.steps import ContractionCall, Pairing
 from tritensor.integration import dlpack, routing
 from tritensor.operation import Layout
+from tritensor.pinning import pinned
 
 
 class Options(TypedDict, total=False):
@@ -27,8 +28,14 @@ class Options(TypedDict, total=False):
     """Takes the epilogue's arguments, and returns its derivative by each."""
 
 
-def einsum(*arguments: Any, **options: Unpack[Options]) -> Tensor:
-    """Einstein summation, as `torch.einsum`. The result is dense, with axes in any order."""
+def einsum(*arguments: Any, optimize: paths.Optimize = None, **options: Unpack[Options]) -> Tensor:
+    """Einstein summation, as `torch.einsum`. The result is dense, with axes in any order.
+
+    Three or more operands are contracted in the order that is estimated to be fastest, unless
+    `optimize` names a search of opt_einsum, or is a path or an optimiser for opt_einsum.
+    """
+    if optimize is not None:
+        return einsum_into(None, arguments, {**options, "optimize": paths.checked(optimize)})
     return einsum_into(None, arguments, options)
 
 
@@ -91,12 +98,15 @@ def _contract(
     epilogue: triton.JITFunction | None = None,
     epilogue_inputs: Sequence[Tensor] = (),
     derivative: triton.JITFunction | None = None,
+    optimize: Any = None,
 ) -> Tensor:
     if not isinstance(epilogue_inputs, tuple | list):
         kind = type(epilogue_inputs).__name__
         raise TypeError(f"epilogue_inputs must be a sequence of tensors, got one {kind}")
     layout, extras = layout if out is None else "given", len(epilogue_inputs)
-    arguments = pairing, axes, layout, allows_tf32(), dtype, epilogue, derivative, extras
+    if epilogue is not None:
+        epilogue, derivative = pinned(epilogue), pinned(derivative)
+    arguments = pairing, axes, layout, allows_tf32(), dtype, epilogue, derivative, extras, optimize
     return routing.call(ContractionCall, arguments, (*tensors, *epilogue_inputs), out)[0]
 
 

@@ -9,6 +9,8 @@ from tritensor.operation import Labels
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _ELLIPSIS = "."
+_IDEOGRAPHS = range(0x4E00, 0xA000)  # They spell the sublists' labels from 52 on.
+_SUBLIST_LABELS = len(_LETTERS) + len(_IDEOGRAPHS)
 
 
 class Equation(NamedTuple):
@@ -29,7 +31,7 @@ class Equation(NamedTuple):
 
 
 def parse(text: str, ranks: Sequence[int]) -> Equation:
-    """Letters are labelled from 0 up; the axes of an ellipsis from -1, the last, down."""
+    """A letter's label is its code point.  Those of an ellipsis count down from -1, the last."""
     left, arrow, right = text.partition("->")
     terms = [_symbols(term, text) for term in left.split(",")]
     if len(terms) != len(ranks):
@@ -44,7 +46,7 @@ def parse(text: str, ranks: Sequence[int]) -> Equation:
             )
 
     uses = Counter("".join(terms).replace(_ELLIPSIS, ""))
-    implicit = _ELLIPSIS + "".join(letter for letter in _LETTERS if uses[letter] == 1)
+    implicit = _ELLIPSIS + "".join(letter for letter in sorted(uses) if uses[letter] == 1)
     output = _symbols(right, text) if arrow else implicit
     for letter in output.replace(_ELLIPSIS, ""):
         if not uses[letter]:
@@ -59,14 +61,19 @@ def from_sublists(inputs: Sequence[Sequence[Any]], output: Sequence[Any] | None)
 
     def term(sublist: Sequence[Any]) -> str:
         for item in sublist:
-            if item is not Ellipsis and not (isinstance(item, int) and 0 <= item < len(_LETTERS)):
-                raise ValueError(f"a subscript must be ... or an int from 0 to 51, got {item!r}")
-        return "".join("..." if item is Ellipsis else _LETTERS[item] for item in sublist)
+            if item is not Ellipsis and not (isinstance(item, int) and 0 <= item < _SUBLIST_LABELS):
+                raise ValueError(
+                    f"a subscript must be ... or an int from 0 to {_SUBLIST_LABELS - 1}, "
+                    f"got {item!r}"
+                )
+        return "".join(["..." if item is Ellipsis else _letter(item) for item in sublist])
 
     return ",".join(map(term, inputs)) + ("" if output is None else "->" + term(output))
 
 
-def label_sizes(equation: Equation, shapes: Sequence[Sequence[int]], text: str) -> dict[int, int]:
+def label_sizes(
+    equation: Equation, shapes: Sequence[Sequence[int]], text: str = ""
+) -> dict[int, int]:
     """The size of each label. Size 1 broadcasts between operands, but not within one."""
     sizes: dict[int, int] = {}
     for labels, shape in zip(equation.inputs, shapes, strict=True):
@@ -74,22 +81,27 @@ def label_sizes(equation: Equation, shapes: Sequence[Sequence[int]], text: str) 
         for label, size in zip(labels, shape, strict=True):
             known = own[label] if own[label] != size else sizes.get(label, size)
             if own[label] != size or (known != size and 1 not in (known, size)):
-                name = repr(_LETTERS[label]) if label >= 0 else f"{label} of the ellipsis"
+                name = repr(chr(label)) if label >= 0 else f"{label} of the ellipsis"
+                axis = f"axis {name} in {text!r}" if text else "an axis of a contraction"
                 raise RuntimeError(
-                    f"axis {name} in {text!r} has sizes {known} and {size}: the operands' shapes "
+                    f"{axis} has sizes {known} and {size}: the operands' shapes "
                     f"are {', '.join(str(tuple(shape)) for shape in shapes)}"
                 )
             sizes[label] = known if size == 1 else size
     return sizes
 
 
+def _letter(number: int) -> str:
+    return _LETTERS[number] if number < len(_LETTERS) else chr(_IDEOGRAPHS[number - len(_LETTERS)])
+
+
 def _symbols(term: str, text: str) -> str:
     symbols = term.replace("...", "\0", 1).replace(" ", "")
     for symbol in symbols:
-        if symbol not in _LETTERS and (symbol != "\0" or "\0" in term):
+        # Beyond ASCII, opt_einsum hands out every character in turn, letter or not.
+        if symbol.isascii() and symbol not in _LETTERS and (symbol != "\0" or "\0" in term):
             raise RuntimeError(
-                f"{symbol!r} in {text!r} is not a subscript: each term takes the letters a-z and "
-                "A-Z, and one '...'"
+                f"{symbol!r} in {text!r} is not a subscript: each term takes letters, and one '...'"
             )
     return symbols.replace("\0", _ELLIPSIS)
 
@@ -98,5 +110,5 @@ def _labels(symbols: str, span: int) -> Labels:
     return tuple(
         label
         for symbol in symbols
-        for label in (range(-span, 0) if symbol == _ELLIPSIS else [_LETTERS.index(symbol)])
+        for label in (range(-span, 0) if symbol == _ELLIPSIS else [ord(symbol)])
     )

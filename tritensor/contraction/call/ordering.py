@@ -1,15 +1,20 @@
 """Orders an einsum as steps of one or two operands."""
 
+import copy
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import opt_einsum
+import torch
 
+from tritensor.contraction.call import paths
 from tritensor.contraction.call.equation import Equation
+from tritensor.contraction.call.paths import Path, Sizes
+from tritensor.contraction.plan import costs
 from tritensor.operation import Labels
 
 MAX_OPERANDS = 64
-_NOMINAL_SIZE = 16
+_NOMINAL_SIZE = 64
 
 
 class Stage(NamedTuple):
@@ -23,78 +28,112 @@ class Stage(NamedTuple):
 
 
 def order(
-    equation: Equation, shapes: Sequence[Sequence[int]], has_epilogue: bool, is_invariant: bool
+    equation: Equation,
+    shapes: Sequence[Sequence[int]],
+    dtype: torch.dtype,
+    has_epilogue: bool,
+    is_invariant: bool,
+    optimize: Any,
 ) -> tuple[Stage, ...]:
+    """`dtype` is that of the intermediates."""
     count = len(shapes)
     if count > MAX_OPERANDS:
         raise RuntimeError(f"einsum takes at most {MAX_OPERANDS} operands, got {count}")
-    if count == 1:
-        return (Stage((0,), equation),)
-
-    labels = list(equation.inputs)
     if is_invariant:  # The order may then depend on the equation alone.
         shapes = [[_NOMINAL_SIZE] * len(shape) for shape in shapes]
     # A label of size 1 broadcasts, so it does not tie its operand to the others.
     sized = [
         {label: size for label, size in zip(own, shape, strict=True) if size != 1}
-        for own, shape in zip(labels, shapes, strict=True)
+        for own, shape in zip(equation.inputs, shapes, strict=True)
     ]
-    steps: list[Stage] = []
-    pending = list(range(count))
+    sizes = {label: size for own in sized for label, size in own.items()}
+    output = {label: sizes[label] for label in equation.output if label in sizes}
+    is_free = optimize is None or optimize is True
+    requested = None if is_free else paths.requested(optimize, sized, output)
+    if count == 1:
+        return (Stage((0,), equation),)
 
-    def still_needed(operands: Sequence[int]) -> set[int]:
-        return set(equation.output).union(*(sized[i] for i in pending if i not in operands))
+    start = _Order(equation, sized, has_epilogue)
+    if requested is not None:
+        return _lay_out_for_consumers(start.along(requested), count)
+    start.set_factor_aside()
+    step_time = functools.partial(costs.step_time, dtype=dtype)
 
-    def add_step(operands: tuple[int, ...]) -> None:
-        needed = still_needed(operands)
-        result = {k: size for i in operands for k, size in sized[i].items() if k in needed}
-        pending[:] = [i for i in pending if i not in operands] + [len(labels)]
-        steps.append(Stage(operands, Equation(tuple(labels[i] for i in operands), tuple(result))))
-        labels.append(tuple(result))
-        sized.append(result)
+    def time(steps: list[Stage]) -> float:
+        def of(labels: Labels) -> Sizes:
+            return {label: sizes[label] for label in labels if label in sizes}
 
-    for i in range(count):
-        if not sized[i].keys() <= still_needed([i]):
-            add_step((i,))
-    last_factor = None if has_epilogue else _final_factor(pending, sized, equation.output)
-    if last_factor is not None:
-        pending.remove(last_factor)
-    for positions in _path([sized[i] for i in pending], equation.output):
-        operands = [pending[position] for position in sorted(positions)]
-        add_step(tuple(operands[:2]))
-        for operand in operands[2:]:
-            add_step((pending[-1], operand))
+        return sum(
+            step_time([*map(of, own.equation.inputs)], of(own.equation.output)) for own in steps
+        )
 
-    final = steps[-1]._replace(equation=Equation(steps[-1].equation.inputs, equation.output))
-    if last_factor is not None:
-        final = final._replace(factor=last_factor, factor_labels=labels[last_factor])
-    return _lay_out_for_consumers(_fuse_factors([*steps[:-1], final], sized, has_epilogue), count)
+    found = dict.fromkeys(paths.candidates(start.operands, output, step_time))
+    orders = [start.along(path) for path in found]
+    return _lay_out_for_consumers(min(orders, key=time) if orders[1:] else orders[0], count)
 
 
-def _final_factor(pending: list[int], sized: list[dict[int, int]], output: Labels) -> int | None:
-    """An operand that merely scales the result of contracting at least two others."""
-    for i in pending if len(pending) > 2 else ():
-        elsewhere = set().union(*(sized[other] for other in pending if other != i))
-        if sized[i].keys() <= elsewhere.intersection(output):
-            return i
-    return None
+class _Order:
+    """Builds up steps. It starts by summing each label that only one operand has."""
+
+    def __init__(self, equation: Equation, sized: list[Sizes], has_epilogue: bool) -> None:
+        self._output, self._has_epilogue = equation.output, has_epilogue
+        self._labels, self._sized = list(equation.inputs), list(sized)
+        self._pending = list(range(len(sized)))
+        self._steps: list[Stage] = []
+        self._factor: int | None = None
+        for i, own in enumerate(sized):
+            if not own.keys() <= self._still_needed([i]):
+                self._pending[i] = self._add_step((i,))
+
+    @property
+    def operands(self) -> list[Sizes]:
+        """Those that are left to contract."""
+        return [self._sized[i] for i in self._pending]
+
+    def set_factor_aside(self) -> None:
+        """An operand that merely scales the result of at least two others joins the last step."""
+        for i in self._pending if len(self._pending) > 2 and not self._has_epilogue else ():
+            elsewhere = set().union(*(self._sized[other] for other in self._pending if other != i))
+            if self._sized[i].keys() <= elsewhere.intersection(self._output):
+                self._factor = i
+                self._pending.remove(i)
+                return
+
+    def along(self, path: Path) -> list[Stage]:
+        """All steps, if the path is followed from here."""
+        own = copy.copy(self)
+        own._labels, own._sized = list(self._labels), list(self._sized)
+        own._pending, own._steps = list(self._pending), list(self._steps)
+        for positions in path:
+            result, *others = (own._pending[position] for position in sorted(positions))
+            own._pending.append(own._pending.pop(min(positions)))
+            for other in others:
+                pair = min(result, other), max(result, other)
+                result = own._add_step(pair)
+                own._pending = [i for i in own._pending if i not in pair] + [result]
+        *steps, last = own._steps
+        last = last._replace(equation=Equation(last.equation.inputs, self._output))
+        if self._factor is not None:
+            last = last._replace(factor=self._factor, factor_labels=self._labels[self._factor])
+        return _fuse_factors([*steps, last], own._sized, self._has_epilogue)
+
+    def _still_needed(self, operands: Sequence[int]) -> set[int]:
+        return set(self._output).union(
+            *(self._sized[i] for i in self._pending if i not in operands)
+        )
+
+    def _add_step(self, operands: tuple[int, ...]) -> int:
+        """Returns the number of its result."""
+        needed = self._still_needed(operands)
+        result = {k: size for i in operands for k, size in self._sized[i].items() if k in needed}
+        equation = Equation(tuple(self._labels[i] for i in operands), tuple(result))
+        self._steps.append(Stage(operands, equation))
+        self._labels.append(tuple(result))
+        self._sized.append(result)
+        return len(self._sized) - 1
 
 
-def _path(operands: list[dict[int, int]], output: Labels) -> Sequence[Sequence[int]]:
-    if len(operands) == 2:
-        return [(0, 1)]
-    known = {
-        label: opt_einsum.get_symbol(i) for i, label in enumerate(sorted(set().union(*operands)))
-    }
-    terms = ["".join(known[label] for label in own) for own in operands]
-    text = ",".join(terms) + "->" + "".join(known[label] for label in output if label in known)
-    shapes = [tuple(max(size, 1) for size in own.values()) for own in operands]
-    return opt_einsum.contract_path(text, *shapes, shapes=True, optimize="auto")[0]
-
-
-def _fuse_factors(
-    steps: list[Stage], sized: list[dict[int, int]], has_epilogue: bool
-) -> list[Stage]:
+def _fuse_factors(steps: list[Stage], sized: list[Sizes], has_epilogue: bool) -> list[Stage]:
     """Fold a step that only scales the previous result into that step's epilogue."""
     count = len(sized) - len(steps)
     for i in range(len(steps) - 2 if has_epilogue else len(steps) - 1, 0, -1):

@@ -29,6 +29,7 @@ class ContractionCall(NamedTuple):
     derivative: triton.JITFunction | None = None
     extras: int = 0
     """How many of the inputs, at their end, are the epilogue's."""
+    optimize: Any = None
 
     def steps(self, forms: tuple[Form, ...], is_invariant: bool) -> Steps:
         _check_epilogue(self.epilogue, self.derivative, self.extras)
@@ -45,16 +46,20 @@ class ContractionCall(NamedTuple):
         whole = Contract(
             equation, dtype, self.allows_tf32, is_invariant, layout, self.epilogue, self.derivative
         )
-        return break_up(whole, forms, self.extras)
+        return break_up(whole, forms, self.extras, self.optimize)
 
 
-def break_up(whole: Contract, operands: Sequence[Form], extras: int = 0) -> tuple[Step, ...]:
+def break_up(
+    whole: Contract, operands: Sequence[Form], extras: int = 0, optimize: Any = None
+) -> tuple[Step, ...]:
     """The steps of a contraction of any number of operands."""
     count, shapes = len(operands), [form.shape for form in operands]
     # Intermediates are at least as wide as the operands, so that only the last step narrows.
     carried = dtypes.promote(whole.dtype, *(form.dtype for form in operands))
     earlier = Contract(whole.equation, carried, whole.allows_tf32, whole.is_invariant)
-    ordered = order(whole.equation, shapes, whole.epilogue is not None, whole.is_invariant)
+    ordered = order(
+        whole.equation, shapes, carried, whole.epilogue is not None, whole.is_invariant, optimize
+    )
     steps = []
     for step in ordered:
         is_last = step is ordered[-1]

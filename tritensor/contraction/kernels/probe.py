@@ -58,7 +58,7 @@ LINE_FIGURES = Statistic(
     (torch.float32,) * FIGURES,
     magnitude,
 )
-WORST_LINE = Statistic(extremum(largest=True, initial=0), torch.float32, (torch.float32,))
+WORST_LINE = Statistic(extremum(largest=True, bound=0), torch.float32, (torch.float32,))
 
 
 @triton.jit

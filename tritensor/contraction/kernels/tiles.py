@@ -57,6 +57,9 @@ class Product(Static):
     extra_columns: int = 0
     """The width of a second, narrower panel. Triton's tiles are powers of two, so 72 columns
     would otherwise be padded to 128, not 64 + 16."""
+    steps_per_carry: int = 0
+    """How often the accumulator is emptied into a second one, if at all. Rounding errors then
+    grow with this many steps, however long the depth."""
 
 
 @triton.jit
@@ -84,6 +87,7 @@ def accumulate(
     panels: tl.tuple = (_zeros((ROWS, SHAPE[1]), ARITHMETIC),)
     if PRODUCT.extra_columns:
         panels += (_zeros((ROWS, static(PRODUCT.extra_columns)), ARITHMETIC),)
+    carried = panels
     tl.assume(steps[0] < steps[1])
     for step in range(steps[0], steps[1]):
         left = _load(a, a_view, (batch, row, step * DEPTH), scale, (ROWS, DEPTH), A, ARITHMETIC)
@@ -95,9 +99,31 @@ def accumulate(
             )
         updated: tl.tuple = ()
         for i in tl.static_range(len(panels)):
-            updated += (multiply_add(panels[i], left, rights[i], ARITHMETIC),)
+            updated += (multiply_add(panels[i], left, rights[i], i, PRODUCT),)
         panels = updated
+        if PRODUCT.steps_per_carry:  # noqa: SIM102 - Only the outer test is settled by compiling.
+            if (step - steps[0] + 1) % PRODUCT.steps_per_carry == 0:
+                carried, panels = _carry(carried, panels)
+    if PRODUCT.steps_per_carry:
+        panels = _carry(carried, panels)[0]
     return panels
+
+
+@triton.jit
+def _carry(carried: tl.tuple, panels: tl.tuple) -> tl.tuple:
+    """Their sums, and what rounding left out of those."""
+    sums: tl.tuple = ()
+    remainders: tl.tuple = ()
+    for i in tl.static_range(len(panels)):
+        pairs: tl.tuple = ()
+        for part in tl.static_range(len(panels[i])):
+            earlier, recent = carried[i][part], panels[i][part]
+            total = earlier + recent
+            lost = tl.where(tl.abs(total) < float("inf"), recent - (total - earlier), 0)
+            pairs += ((total, lost),)
+        sums += ([pair[0] for pair in pairs],)
+        remainders += ([pair[1] for pair in pairs],)
+    return sums, remainders
 
 
 @triton.jit

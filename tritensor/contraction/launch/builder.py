@@ -91,7 +91,7 @@ class _Builder:
         if plan.uses_tma[RESULT]:
             target = binding.through_tma(target, self.problem.result, (rows, columns))
         is_one_step = self.problem.sizes[3] <= depth
-        arguments = self._arguments(a, b, target, arithmetic, is_one_step, extra_columns) | {
+        arguments = self._arguments(a, b, target, arithmetic, depth, is_one_step, extra_columns) | {
             "BLOCK_SIZE": plan.block_size,
             "ELEMENTS_PER_THREAD": rows * columns // plan.block_size,
             "COLUMNS": columns,
@@ -116,11 +116,12 @@ class _Builder:
         written = target.static.outputs
         scalar = replace(written, vectors=(1,) * len(written.vectors))
         target = target._replace(static=replace(target.static, outputs=scalar))
-        arguments = self._arguments(a, b, target, IEEE.like(problem.arithmetic))
-        split, depth = None, _REPAIR_DEPTH
-        if problem.computation.is_invariant:
-            split = replace(arguments["PRODUCT"], arithmetic=problem.arithmetic)
-            depth = plan.pipelines[problem.arithmetic].depth
+        is_invariant = problem.computation.is_invariant
+        depth = plan.pipelines[problem.arithmetic].depth if is_invariant else _REPAIR_DEPTH
+        arguments = self._arguments(a, b, target, IEEE.like(problem.arithmetic), depth)
+        split = (
+            replace(arguments["PRODUCT"], arithmetic=problem.arithmetic) if is_invariant else None
+        )
         arguments |= {
             "tile_shape": (Integer(plan.tile.rows), Integer(plan.tile.width)),
             "splits": Integer(plan.splits),
@@ -170,6 +171,7 @@ class _Builder:
         b: Bound,
         target: Bound,
         arithmetic: Arithmetic,
+        depth: int,
         is_one_step: bool = False,
         extra_columns: int = 0,
     ) -> dict[str, Any]:
@@ -185,6 +187,13 @@ class _Builder:
             "output_view": target.view,
             "schedule": Schedule._make([*map(Integer, (*counts, batch_run)), split_depth]),
             "PRODUCT": Product(
-                a.static, b.static, target.static, arithmetic, overlaps, is_one_step, extra_columns
+                a.static,
+                b.static,
+                target.static,
+                arithmetic,
+                overlaps,
+                is_one_step,
+                extra_columns,
+                self.plan.steps_per_carry(depth),
             ),
         }

@@ -1,24 +1,29 @@
 """The cost model: whether to use tensor cores, and which operands to pack first.
 
-Its rates were measured on an H100, and serve every GPU, so that a result's layout does not depend
-on the device.
+Its rates were measured on an H100, and are scaled to other GPUs by their class. What settles a
+result's layout or an einsum's order is judged at the H100's, so that no device changes those.
 """
 
 import functools
 import itertools
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 
+from tritensor.contraction.plan import rates
 from tritensor.contraction.problem.arithmetic import (
     BFLOAT16_SPLIT,
     FLOAT16_SPLIT,
     FLOAT64,
+    IEEE,
     Arithmetic,
 )
 from tritensor.contraction.problem.contraction import A, B, Contraction, Matrix
 from tritensor.layout import SECTOR_BYTES, VECTOR_BYTES, ceil_div, ceil_power_of_2
+from tritensor.runtime.device import H100, Device
 
 MAX_PACKED_BYTES = 2**30
 
@@ -28,8 +33,16 @@ _CACHE_BYTES = 8e6
 _STREAMED_PRODUCTS = 1.5e6
 _SPLIT_VALUES = (4e6, 1.25e6)  # Terms of a stay in registers; those of b go to shared memory.
 _TILES = 500
-_PRODUCTS = {"half": 330e6, "int8": 600e6, "tf32": 160e6, "float64": 26e6, "ieee": 14e6}
-_PRODUCTS |= dict.fromkeys((BFLOAT16_SPLIT.name, FLOAT16_SPLIT.name), 290e6)
+_PRODUCTS = {
+    # By arithmetic, with the one of `rates.Rates` that it scales by.
+    "half": (330e6, "half"),
+    BFLOAT16_SPLIT.name: (290e6, "half"),
+    FLOAT16_SPLIT.name: (290e6, "half"),
+    "int8": (600e6, "int8"),
+    "tf32": (160e6, "tf32"),
+    "float64": (26e6, "float64"),
+    "ieee": (14e6, "float32"),
+}
 
 _LAUNCH = 3.0
 # Microseconds that a lone block takes for each unit of depth, up to where the depth is split.
@@ -49,46 +62,74 @@ class Strategy(NamedTuple):
         return "probe and pack" if self.probes else f"pack {packed}" if packed else "direct"
 
 
-def choose_strategy(problem: Contraction) -> Strategy:
-    times = estimates(problem)
-    return min(times, key=times.__getitem__)
+def on_device(problem: Contraction, device: Device) -> Contraction:
+    """With plain float32 in place of a split that the device's tensor cores are too slow for."""
+    if problem.arithmetic.terms == 1 or rates.of(device).suits_splits:
+        return problem
+    return replace(problem, arithmetic=IEEE.like(problem.arithmetic))
+
+
+def choose_strategy(problem: Contraction, device: Device) -> Strategy:
+    times = estimates(problem, device)
+    return min(times, key=times.__getitem__, default=Strategy((True, True)))
 
 
 def is_thin(problem: Contraction) -> bool:
     """Whether the reduction kernels would be faster than tensor cores."""
-    return _as_reduction(problem) < min(estimates(problem).values(), default=math.inf)
+    return _as_reduction(problem, H100) < min(estimates(problem, H100).values(), default=math.inf)
 
 
 def copy_time(size: int) -> float:
     return 2 * size / _MEMORY_BYTES
 
 
-def summary(problem: Contraction) -> str:
-    times = [*estimates(problem).items(), ("reduction", _as_reduction(problem))]
+def step_time(
+    operands: Sequence[dict[int, int]], result: dict[int, int], dtype: torch.dtype
+) -> float:
+    """Microseconds for a step of an einsum, from the sizes of its labels alone."""
+    a, b = operands[0], operands[-1]
+    moved = sum(math.prod(own.values()) for own in (*operands, result)) * dtype.itemsize
+    products = math.prod((a | b).values()) * (4 if dtype.is_complex else 1)
+    sides = (math.prod(n for k, n in x.items() if k not in y) for x, y in ((a, b), (b, a)))
+    rows, columns = sorted(sides, reverse=True)
+    multiplying = products * (columns > 1) / _STREAMED_PRODUCTS
+    if dtype.is_floating_point or dtype.is_complex or dtype.itemsize == 1:
+        arithmetic = {4: BFLOAT16_SPLIT, 8: FLOAT64}.get(dtype.to_real().itemsize)
+        rate = (
+            _PRODUCTS[arithmetic.name][0] / arithmetic.products
+            if arithmetic
+            else _PRODUCTS["half"][0]
+        )
+        padding = max(64 / max(rows, 1), 1) * max(16 / max(columns, 1), 1)
+        multiplying = min(multiplying, products * padding / rate)
+    return _LAUNCH + _overlapped(moved / _MEMORY_BYTES, multiplying)
+
+
+def summary(problem: Contraction, device: Device) -> str:
+    times = [*estimates(problem, device).items(), ("reduction", _as_reduction(problem, device))]
     return ", ".join(f"{name} {time:.0f} us" for name, time in times)
 
 
 @functools.lru_cache(64)
-def estimates(problem: Contraction) -> dict[Strategy, float]:
+def estimates(problem: Contraction, device: Device) -> dict[Strategy, float]:
     """Microseconds for each strategy that can serve the problem."""
     strategies = [Strategy((a, b)) for a, b in itertools.product((False, True), repeat=2)]
-    if problem.computation.is_invariant:
-        # The probe would let one row choose another's arithmetic.
-        strategies = [s for s in strategies if _is_possible(problem, s)] or strategies[-1:]
-        return {strategy: _time(problem, strategy) for strategy in strategies}
-    if problem.arithmetic.name == BFLOAT16_SPLIT.name and problem.sizes[3] >= _LEAST_PROBED_DEPTH:
+    # The probe would let one row choose another's arithmetic.
+    may_probe = not problem.computation.is_invariant and problem.sizes[3] >= _LEAST_PROBED_DEPTH
+    if may_probe and problem.arithmetic.name == BFLOAT16_SPLIT.name:
         strategies.append(Strategy((True, True), probes=True))
-    return {s: _time(problem, s) for s in strategies if _is_possible(problem, s)}
+    speed = rates.relative(device)
+    return {s: _time(problem, s, speed) for s in strategies if _is_possible(problem, s, device)}
 
 
-def _is_possible(problem: Contraction, strategy: Strategy) -> bool:
+def _is_possible(problem: Contraction, strategy: Strategy, device: Device) -> bool:
     packed = 0
     for side, spec in enumerate(problem.inputs):
         if strategy.packs[side]:
             packed += _packed_bytes(problem, side, problem.arithmetic)
         elif problem.arithmetic.name == FLOAT64.name and spec.dtype.to_real() != torch.float64:
             return False  # Triton cannot widen a tile on its way into a float64 dot.
-    return packed <= MAX_PACKED_BYTES
+    return packed <= min(MAX_PACKED_BYTES, device.scratch_limit)
 
 
 def _packed_bytes(problem: Contraction, side: int, arithmetic: Arithmetic) -> int:
@@ -97,17 +138,19 @@ def _packed_bytes(problem: Contraction, side: int, arithmetic: Arithmetic) -> in
     return values * arithmetic.planes * arithmetic.term_dtype.itemsize
 
 
-def _as_reduction(problem: Contraction) -> float:
+def _as_reduction(problem: Contraction, device: Device) -> float:
     batch, rows, columns, depth = problem.sizes
     moved = sum(spec.footprint for spec in problem.inputs + problem.results)
     width = max(spec.dtype.itemsize for spec in problem.inputs)
     products = batch * rows * columns * depth * max(width / 4, 1)
     if min(rows, columns) == 1:
         products = 0  # Every value of the larger operand is used once, as it streams past.
-    return _LAUNCH + max(moved / _MEMORY_BYTES, products / _STREAMED_PRODUCTS)
+    speed = rates.relative(device)
+    streaming = products / (_STREAMED_PRODUCTS * speed.float32)
+    return _LAUNCH + max(moved / (_MEMORY_BYTES * speed.memory), streaming)
 
 
-def _time(problem: Contraction, strategy: Strategy) -> float:
+def _time(problem: Contraction, strategy: Strategy, speed: rates.Rates) -> float:
     arithmetic = FLOAT16_SPLIT.like(problem.arithmetic) if strategy.probes else problem.arithmetic
     batch, *sides, depth = problem.sizes
     most = _FLOAT64_TILE if arithmetic.name == FLOAT64.name else _NOMINAL_TILE
@@ -118,7 +161,9 @@ def _time(problem: Contraction, strategy: Strategy) -> float:
     padded_depth = ceil_div(depth, 16) * 16
     tile_count = batch * tiles[A] * tiles[B]
     multiplying: float = tile_count * tile[A] * tile[B] * padded_depth * arithmetic.products
-    multiplying /= _PRODUCTS[arithmetic.name]
+    rate, unit = _PRODUCTS[arithmetic.name]
+    multiplying /= rate * getattr(speed, unit)
+    memory, cache = _MEMORY_BYTES * speed.memory, _CACHE_BYTES * speed.memory
 
     before, moved, loading = 0.0, float(problem.results[0].footprint), 0.0
     for side in (A, B):
@@ -127,19 +172,26 @@ def _time(problem: Contraction, strategy: Strategy) -> float:
         per_pass = batch * sides[side] * depth * operand.spec.dtype.itemsize
         if strategy.packs[side]:
             per_pass, slowdown = _packed_bytes(problem, side, arithmetic), 1
-            before += _LAUNCH + (read + per_pass) / _MEMORY_BYTES
-            before += strategy.probes * (3 * _LAUNCH + 1.3 * read / _MEMORY_BYTES)
+            before += _LAUNCH + (read + per_pass) / memory
+            before += strategy.probes * (3 * _LAUNCH + 1.3 * read / memory)
             read = per_pass
-        elif arithmetic.terms > 1:
+        elif arithmetic.terms > 1 or arithmetic.name == "tf32":
             values = tile_count * tile[side] * padded_depth * (1 + arithmetic.is_complex)
-            multiplying += values / _SPLIT_VALUES[side] * _narrowness(operand) ** (1 + 0.6 * side)
+            multiplying += (
+                values
+                / (_SPLIT_VALUES[side] * speed.float32)
+                * _narrowness(operand) ** (1 + 0.6 * side)
+            )
         moved += read
-        loading += per_pass * tiles[1 - side] * slowdown / _CACHE_BYTES
+        loading += per_pass * tiles[1 - side] * slowdown / cache
     multiplying = max(
         multiplying, min(depth, _UNSPLIT_DEPTH) * _DEPTH_LATENCY.get(arithmetic.name, 0)
     )
-    limits = (moved / _MEMORY_BYTES, loading, multiplying, tile_count / _TILES)
-    return before + _LAUNCH + max(limits) + 0.1 * (sum(limits) - max(limits))
+    return before + _LAUNCH + _overlapped(moved / memory, loading, multiplying, tile_count / _TILES)
+
+
+def _overlapped(*times: float) -> float:
+    return max(times) + 0.1 * (sum(times) - max(times))
 
 
 def _narrowness(operand: Matrix) -> float:

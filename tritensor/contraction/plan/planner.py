@@ -20,6 +20,8 @@ _SHARED_MEMORY_RESERVE = 2048  # Barriers and the like.
 _MAX_DEPTH_PADDING, _MAX_SPLIT_DEPTH_PADDING = 1.4, 1.25
 _LONE_BLOCK_STAGES = 8  # With one block an SM, nothing but its pipeline hides latency.
 _WARP_GROUP = 128
+# Adding n equal numbers in turn is off by up to n / 4 roundings, and float32 is promised 16.
+_UNCARRIED_STEPS, _STEPS_PER_CARRY = 40, 32
 
 
 class Pipeline(NamedTuple):
@@ -32,6 +34,7 @@ class Pipeline(NamedTuple):
 @dataclass(frozen=True)
 class ContractionPlan:
     problem: Contraction
+    device: Device
     strategy: Strategy
     operands: tuple[Matrix, ...]
     """As the contraction kernel reads them: packed or in place."""
@@ -55,6 +58,12 @@ class ContractionPlan:
     def splits(self) -> int:
         return ceil_div(self.problem.sizes[3], self.split_depth)
 
+    def steps_per_carry(self, depth: int) -> int:
+        """For a kernel whose steps have this depth."""
+        arithmetic = self.problem.arithmetic
+        is_float32 = arithmetic.promotes and arithmetic.name != "float64"
+        return _STEPS_PER_CARRY if is_float32 and self.split_depth > _UNCARRIED_STEPS * depth else 0
+
     def details(self) -> dict[str, str]:
         problem, (rows, columns, extra) = self.problem, self.tile
         groups = {
@@ -71,7 +80,7 @@ class ContractionPlan:
                 for name, axes in groups.items()
             ),
             "strategy": f"{self.strategy}" + (f", TMA for {', '.join(tma)}" if tma else ""),
-            "estimates": costs.summary(problem),
+            "estimates": costs.summary(problem, self.device),
             "tile": " or ".join(
                 f"{rows} x {width} x {depth} in {stages} stages of {arithmetic.name}"
                 for arithmetic, (depth, stages) in self.pipelines.items()
@@ -82,15 +91,16 @@ class ContractionPlan:
 
 
 def plan(problem: Contraction, config: triton.Config, device: Device) -> ContractionPlan:
-    strategy = costs.choose_strategy(problem)
+    problem = costs.on_device(problem, device)
+    strategy = costs.choose_strategy(problem, device)
     operands = tuple(
         packed_matrix(problem, side) if strategy.packs[side] else problem.operand(side)
         for side in (A, B)
     )
     threads, per_thread = config.kwargs["BLOCK_SIZE"], config.kwargs["ELEMENTS_PER_THREAD"]
     blocks = device.sm_count * config.kwargs["BLOCKS_PER_SM"]
-    tile = choose_tile(problem, threads * per_thread, blocks, device.sm_count)
-    tiles, splits = tile.total(problem), split_count(problem, tile, blocks, device.sm_count)
+    tile = choose_tile(problem, threads * per_thread, blocks, device)
+    tiles, splits = tile.total(problem), split_count(problem, tile, blocks, device)
     # A second group of warps needs 64 rows of its own, or else half of a full tile.
     if tile.rows < 128 and tile.rows * tile.columns < threads * per_thread:
         threads = _WARP_GROUP
@@ -98,8 +108,11 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
     staging = tile.rows * tile.width * problem.results[0].dtype.itemsize
     can_stage = splits == 1 and staging <= device.shared_memory // 3
     is_persistent = bool(config.kwargs["PERSISTENT"]) and can_stage and tiles > blocks
+    is_persistent &= tile.fits(problem, device, copies=2)
     # A persistent block loads its next tile while it stores, so the two cannot share memory.
-    budget = device.shared_memory - _SHARED_MEMORY_RESERVE - staging * is_persistent
+    # Nor do they where the result comes from tensor memory.
+    is_staged_apart = is_persistent or device.has_tensor_memory
+    budget = device.shared_memory - _SHARED_MEMORY_RESERVE - staging * is_staged_apart
 
     depth, stages = _tile_depth(problem, config.kwargs["BLOCK_DEPTH"]), config.num_stages
     if problem.computation.is_invariant:  # The depth of a step is where sums are rounded.
@@ -119,6 +132,7 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
     uses_tma = _tma(problem, operands, tile, can_stage) if may_use_tma else (False,) * 3
     return ContractionPlan(
         problem,
+        device,
         strategy,
         operands,
         uses_tma,

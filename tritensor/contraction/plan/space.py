@@ -3,7 +3,7 @@
 import triton
 
 from tritensor.autotuning.keys import Key, bucket, make_config
-from tritensor.contraction.plan import costs
+from tritensor.contraction.plan import costs, rates
 from tritensor.contraction.problem.arithmetic import FLOAT16_SPLIT
 from tritensor.contraction.problem.contraction import Contraction
 from tritensor.runtime.device import Device
@@ -14,7 +14,8 @@ _TILE_SIZES = ((256, 128), (128, 128), (256, 64), (128, 64), (256, 32), (128, 32
 
 
 def key(problem: Contraction, device: Device) -> Key:
-    probes = costs.choose_strategy(problem).probes
+    problem = costs.on_device(problem, device)
+    probes = costs.choose_strategy(problem, device).probes
     name = FLOAT16_SPLIT.name if probes else problem.arithmetic.name
     batch, m, n, depth = problem.sizes
     sizes = (
@@ -38,17 +39,22 @@ def _tile_sizes(problem: Contraction) -> list[tuple[int, int]]:
 
 
 def heuristic(problem: Contraction, device: Device) -> triton.Config:
+    problem = costs.on_device(problem, device)
     batch, m, n, depth = problem.sizes
     registers = _registers_per_element(problem)
     # Plain tensor-core work wants one large tile an SM. Work with gaps, for splitting or for
     # the store after a short depth, wants several blocks that fill each other's.
-    is_long_and_packed = registers == 2 and depth > 1024 and costs.choose_strategy(problem).probes
+    is_long_and_packed = (
+        registers == 2 and depth > 1024 and costs.choose_strategy(problem, device).probes
+    )
     is_steady = is_long_and_packed or (registers == 1 and depth > 64)
     sizes = [size for size in _tile_sizes(problem) if is_steady or size[0] == 128]
     for threads, values in sizes:
         fills_device = batch * m * n * max(depth // 1024, 1) >= threads * values * device.sm_count
         if fills_device and (is_steady or values <= _most_values(problem)):
             break
+    if problem.arithmetic.is_complex and not rates.of(device).suits_splits:
+        values //= 2  # Plain multiply-adds hold both parts of both operands in registers too.
     blocks_per_sm = min(_SM_ACCUMULATOR_REGISTERS // (threads * values * registers), 4)
     step = problem.cache_line_depth * (2 if is_long_and_packed else 1)
     stages = 4 if registers == 1 else 3

@@ -11,11 +11,13 @@ from tritensor.contraction.problem.arithmetic import BFLOAT16_SPLIT, INT8
 from tritensor.contraction.problem.contraction import Contraction
 from tritensor.layout import ceil_div, ceil_power_of_2
 from tritensor.reduction.plan.planner import MAX_SPLITS
+from tritensor.runtime.device import Device
 
 MAX_PARTIAL_BYTES = 64 * 2**20
 
 _SIDES = (256, 128, 64, 32, 16)  # TMA copies no more than 256.
 _MIN_ROWS = 64
+_TENSOR_MEMORY = 128 * 512  # Accumulators of an SM.
 _INT32_SAFE = 2**30
 _MAX_TRUNCATED_DEPTH = 2**16  # A tensor core's truncating adds lose half precision beyond this.
 _UNSPLIT_DEPTH, _FIXED_SPLIT_DEPTH = 16384, 4096  # Of a batch-invariant contraction.
@@ -46,19 +48,30 @@ class Tile(NamedTuple):
         batch, down, across = self.counts(problem)
         return batch * down * across
 
+    def fits(self, problem: Contraction, device: Device, copies: int = 1) -> bool:
+        """In tensor memory, where each product of terms has its accumulator, and a its terms."""
+        arithmetic = problem.arithmetic
+        if not device.has_tensor_memory or arithmetic.name in ("float64", "ieee"):
+            return True
+        room = _TENSOR_MEMORY if arithmetic.products == 1 else _TENSOR_MEMORY * 3 // 4
+        return copies * arithmetic.products * self.rows * self.width <= room
 
-def choose_tile(problem: Contraction, area: int, blocks: int, sm_count: int) -> Tile:
+
+def choose_tile(problem: Contraction, area: int, blocks: int, device: Device) -> Tile:
     """The tile, of `area` or somewhat less, that the busiest SM finishes soonest with."""
     edge_cost = _EDGE_COSTS.get(problem.arithmetic.name, _EDGE_COSTS["half"])
 
     def time(tile: Tile) -> float:
-        splits = split_count(problem, tile, blocks, sm_count)
-        rounds = ceil_div(tile.total(problem) * splits, sm_count) / splits
+        splits = split_count(problem, tile, blocks, device)
+        rounds = ceil_div(tile.total(problem) * splits, device.sm_count) / splits
         step = tile.rows * tile.width + edge_cost * (tile.rows + tile.width)
         penalty = _EXTRA_PANEL_COST ** bool(tile.extra_columns) * _MERGE_COST ** (splits > 1)
         return rounds * step * penalty
 
-    times = {tile: time(tile) for tile in _tiles(problem, area)}
+    while not Tile(1, area).fits(problem, device):
+        area //= 2
+    tiles = list(_tiles(problem, area))
+    times = {tile: time(tile) for tile in [t for t in tiles if t.fits(problem, device)] or tiles}
     good = [tile for tile in times if times[tile] <= _TOLERANCE * min(times.values())]
     # A fixed preference among near equals, so that a changing length compiles few kernels.
     return max(
@@ -93,7 +106,7 @@ def _tiles(problem: Contraction, area: int) -> Iterator[Tile]:
                     yield Tile(rows, columns, extra)
 
 
-def split_count(problem: Contraction, tile: Tile, blocks: int, sm_count: int) -> int:
+def split_count(problem: Contraction, tile: Tile, blocks: int, device: Device) -> int:
     """Enough splits for `blocks` blocks, while their partial sums cost little to write and read."""
     batch, m, n, depth = problem.sizes
     arithmetic = problem.arithmetic
@@ -102,12 +115,15 @@ def split_count(problem: Contraction, tile: Tile, blocks: int, sm_count: int) ->
     partial_bytes = sum(dtype.itemsize for dtype in problem.computation.part_dtypes)
     step_bytes = (tile.rows + tile.width) * arithmetic.planes * arithmetic.term_dtype.itemsize
     shortest = max(6 * tile.rows * tile.width * partial_bytes // step_bytes, 128)
-    wanted = min(blocks // tile.total(problem), depth // shortest)
+    split_bytes = batch * m * n * partial_bytes
+    wanted = min(
+        blocks // tile.total(problem), depth // shortest, device.scratch_limit // split_bytes
+    )
     if arithmetic.name == "half" and not arithmetic.promotes:
-        if tile.total(problem) > sm_count // 2:
+        if tile.total(problem) > device.sm_count // 2:
             wanted = 1  # With a deep pipeline, half of the SMs already keep memory busy.
         wanted = max(wanted, ceil_div(depth, _MAX_TRUNCATED_DEPTH))
-    affordable = MAX_PARTIAL_BYTES // (batch * m * n * partial_bytes)
+    affordable = MAX_PARTIAL_BYTES // split_bytes
     return max(min(wanted, affordable, MAX_SPLITS), _splits_against_overflow(problem))
 
 

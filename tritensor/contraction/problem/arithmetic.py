@@ -52,6 +52,10 @@ class Arithmetic(Static):
         """Hopper's tensor cores transpose 16-bit operands only."""
         return self.name in ("tf32", "int8")
 
+    def takes(self, element: Element) -> bool:
+        """Whether such elements are terms as they are stored."""
+        return element == self.term_element and not self.is_complex and self.name != "tf32"
+
     def like(self, other: "Arithmetic") -> "Arithmetic":
         """This arithmetic for real or complex numbers, as `other` is."""
         return replace(self, is_complex=True, promotes=True) if other.is_complex else self
@@ -73,7 +77,7 @@ def choose_arithmetic(
     """How the contraction kernel would multiply these operands, or None if it cannot."""
     if len(inputs) != 2 or products == 0:
         return None
-    accumulator, result = computation.cast, computation.result_dtypes[0]
+    accumulator, result = computation.casts[0], computation.result_dtypes[0]
     assert accumulator is not None
     kinds = {spec.dtype for spec in inputs}
     if dtypes.is_integral(accumulator):

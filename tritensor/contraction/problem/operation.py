@@ -10,20 +10,22 @@ import triton
 from torch import Tensor
 
 from tritensor import dtypes
-from tritensor.contraction.call.equation import Equation
+from tritensor.contraction.call.equation import Equation, label_sizes
 from tritensor.contraction.plan import costs
 from tritensor.contraction.problem.arithmetic import choose_arithmetic
 from tritensor.contraction.problem.contraction import Contraction, Role
 from tritensor.contraction.problem.grouping import arrange
-from tritensor.layout import MAX_AXES, Axis, TensorSpec, largest
+from tritensor.layout import MAX_AXES, Axis, TensorSpec, count, largest
 from tritensor.operation import Labelling, Labels, Layout, with_rank
 from tritensor.reduction.problem import fixed_order
 from tritensor.reduction.problem import reduction as reductions
 from tritensor.reduction.reducer import Statistic
 from tritensor.reduction.reducers import sums
 from tritensor.reduction.reducers.arithmetic import multiply
+from tritensor.runtime.device import H100
 
 _THIN_DEPTH = 4
+_SHORT_DEPTH = 256  # Up to here, float32 partial sums cannot gather much error.
 
 
 class Contract(NamedTuple):
@@ -40,6 +42,12 @@ class Contract(NamedTuple):
     factor_labels: Labels | None = None
     """Those of the epilogue's input, if it is an operand of the einsum."""
 
+    @property
+    def terms(self) -> tuple[Labels, ...]:
+        """The labels of the inputs that set the sizes: the operands, and a factor."""
+        factors = () if self.factor_labels is None else (self.factor_labels,)
+        return *self.equation.inputs, *factors
+
     def describe(
         self, inputs: tuple[TensorSpec, ...], out: tuple[TensorSpec, ...] | None
     ) -> Contraction | reductions.Reduction:
@@ -53,14 +61,14 @@ class Contract(NamedTuple):
         else:
             is_thin = costs.is_thin(contraction)
         if is_thin:
-            return dataclasses.replace(step.as_reduction(), estimates=costs.summary(contraction))
+            return dataclasses.replace(
+                step.as_reduction(), estimates=costs.summary(contraction, H100)
+            )
         return contraction
 
     def labelling(self, ranks: Sequence[int]) -> Labelling:
-        terms, output = self.equation
+        terms, output = self.terms, self.equation.output
         extras = [output[len(output) - rank :] for rank in ranks[len(terms) :]]
-        if self.factor_labels is not None:
-            extras = [self.factor_labels]
         return Labelling((*terms, *extras), output)
 
     def batched(self, inputs: Sequence[Tensor]) -> tuple["Contract", Sequence[Tensor]]:
@@ -105,9 +113,10 @@ class _Step:
             raise RuntimeError(f"the result has {len(self.output)} axes; the limit is {MAX_AXES}")
 
         self.strides = list(map(_strides, self.inputs, terms))
-        self.sizes = dict.fromkeys(self.output, 1)
-        for spec, labels in zip(self.inputs, terms, strict=True):
-            self.sizes |= {k: size for k, size in zip(labels, spec.shape, strict=True) if size != 1}
+        # A compiled graph brings other sizes than those with which the call was checked.
+        shapes = [spec.shape for spec in tensors[: len(operation.terms)]]
+        sizes = label_sizes(Equation(operation.terms, self.output), shapes)
+        self.sizes = dict.fromkeys(self.output, 1) | {k: n for k, n in sizes.items() if n != 1}
         self.shape = [self.sizes[k] for k in self.output]
         self.computation = _sum_of_products(self.inputs, operation)
 
@@ -136,7 +145,8 @@ class _Step:
             fixed, last = fixed_order.choose(labelling, self.inputs), labelling.last_label
             axes = dict(sorted(axes.items(), key=lambda item: item[0] == last))
         reduced = [Axis(size, strides[: len(self.inputs)]) for size, strides in axes.values()]
-        return reductions.arrange(self.inputs, outputs, kept, reduced, self.computation, fixed)
+        computation = _sum_of_products(self.inputs, self.operation, count(reduced) > _SHORT_DEPTH)
+        return reductions.arrange(self.inputs, outputs, kept, reduced, computation, fixed)
 
     def _lay_out(self, order: Sequence[int]) -> tuple[tuple[TensorSpec, ...], dict[int, Axis]]:
         """The outputs and all axes, with the result's in `order` if its layout is ours to pick."""
@@ -153,12 +163,16 @@ class _Step:
         return dict(zip(self.output, strides, strict=True))
 
 
-def _sum_of_products(inputs: Sequence[TensorSpec], operation: Contract) -> reductions.Computation:
+def _sum_of_products(
+    inputs: Sequence[TensorSpec], operation: Contract, is_long: bool = False
+) -> reductions.Computation:
     carried = accumulator([spec.dtype for spec in inputs], operation.dtype)
     reducer = sums.COMPLEX_SUM if carried.is_complex else sums.SUM
+    if is_long and carried.to_real() == operation.dtype.to_real() == torch.float32:
+        reducer = sums.LONG_COMPLEX_SUM if carried.is_complex else sums.LONG_SUM
     return reductions.Computation(
         (Statistic(reducer, carried, (operation.dtype,)),),
-        cast=carried,
+        casts=(carried,) * len(inputs),
         map=multiply if len(inputs) == 2 else None,
         epilogue=operation.epilogue,
         is_invariant=operation.is_invariant,

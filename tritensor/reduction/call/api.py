@@ -11,8 +11,9 @@ import torch
 import triton
 from torch import Tensor
 
-from tritensor import dtypes, operands
+from tritensor import dtypes, operands, scalars
 from tritensor.integration import routing
+from tritensor.pinning import pinned
 from tritensor.reduction.call.steps import ReductionCall
 from tritensor.reduction.reducer import Reducer
 
@@ -21,7 +22,7 @@ Dim = int | Sequence[int] | None
 
 class Options(TypedDict, total=False):
     where: Tensor | None
-    """A bool mask that broadcasts to the input; only its true positions take part."""
+    """A bool or integer mask that broadcasts to the input; zeros do not take part."""
     out: Tensor | Sequence[Tensor] | None
     axis: Dim
     """NumPy's name for `dim`."""
@@ -31,7 +32,7 @@ class Options(TypedDict, total=False):
 
 class TypedOptions(Options, total=False):
     dtype: torch.dtype | None
-    """The input is cast to this on load, and the result has it."""
+    """The input, or the result of its map, is cast to this, and the result has it."""
 
 
 class ExtremumOptions(Options, total=False):
@@ -65,7 +66,7 @@ def _reduce(
         dim, keepdim = _dim(dim, options), options.pop("keepdims", keepdim)
         where, out, dtype = (options.pop(name, None) for name in ("where", "out", "dtype"))
         if "initial" in options and wanted[0] in _TAKE_INITIAL:
-            parameters += (("initial", options.pop("initial")),)
+            parameters += (("initial", scalars.optional(options.pop("initial"), "initial")),)
         if options:
             raise TypeError(f"got an unexpected keyword argument {next(iter(options))!r}")
         if where is not None:
@@ -74,13 +75,17 @@ def _reduce(
             dtype = out.dtype
     if dim is not None and type(dim) is not int:
         dim = _axes(dim)
-        if dim == () and wanted not in (("any",), ("all",)):
-            dim = None  # torch reads no axes as all of them, except in any and all.
-    arguments = (wanted, dim, keepdim, dtype, where is not None, parameters)
+        dim = dim or _no_axes(wanted)
+    arguments = (wanted, dim, bool(keepdim), dtype, where is not None, parameters)
     return routing.call(ReductionCall, arguments, inputs, out)
 
 
 _TAKE_INITIAL = ("amax", "amin", "aminmax", "max", "min", "nanmax", "nanmin")
+_READERS = {
+    "initial": (*_TAKE_INITIAL, "argmax", "argmin", "nanargmax", "nanargmin"),
+    "correction": ("var", "std", "var_mean", "std_mean", "nanvar", "nanstd"),
+    "ord": ("vector_norm",),
+}
 _COMPUTE_IN_OUT_DTYPE = ("sum", "mean", "prod", "nansum", "nanmean", "nanprod")
 
 
@@ -92,6 +97,22 @@ def _dim(dim: Dim, options: Any) -> Dim:
 
 def _axes(dim: Any) -> tuple[int, ...]:
     return operands.integers(dim if isinstance(dim, Sequence) else (dim,), "dim")
+
+
+def _no_axes(wanted: tuple[str | Reducer, ...]) -> tuple[()] | None:
+    """torch reads `dim=()` as all axes, except in any and all."""
+    logical = [one in ("any", "all") for one in wanted]
+    if True in logical and False in logical:
+        raise ValueError(
+            "dim=() is no axes to any and all, but every axis to the other statistics: "
+            "name the axes, or pass dim=None"
+        )
+    return () if True in logical else None
+
+
+def _require_reader(name: str, wanted: tuple[str | Reducer, ...]) -> None:
+    if not [one for one in wanted if one in _READERS[name]]:
+        raise TypeError(f"got {name}=, which only {', '.join(_READERS[name])} take")
 
 
 def reduce(
@@ -121,8 +142,15 @@ def reduce(
         wanted = tuple(statistics)
     if not wanted:
         raise ValueError("reduce needs at least one statistic")
+    correction, ord = scalars.number(correction, "correction"), scalars.number(ord, "ord")
+    given = {"initial": initial is not None, "correction": correction != 1, "ord": ord != 2}
+    for name, is_given in given.items():
+        if is_given:
+            _require_reader(name, wanted)
+    initial = scalars.optional(initial, "initial")
     parameters = (("correction", correction), ("order", ord), ("initial", initial))
-    functions = (("map", map), ("derivative", derivative))
+    functions = (("map", pinned(map)), ("derivative", pinned(derivative)))
+    wanted = tuple([pinned(one) for one in wanted])
     results = _reduce(tensors, wanted, dim, keepdim, options, parameters + functions)
     return tuple(results) if several or len(results) > 1 else results[0]
 
@@ -292,7 +320,9 @@ def _spread(
         if correction is not None:
             raise TypeError(f"got both unbiased={unbiased} and correction={correction}")
         correction = int(unbiased)
-    parameters = _NO_PARAMETERS if correction is None else (("correction", correction),)
+    parameters = _NO_PARAMETERS
+    if correction is not None:
+        parameters = (("correction", scalars.number(correction, "correction")),)
     return _reduce((input,), (name,), dim, keepdim, options, parameters)
 
 
@@ -309,7 +339,8 @@ def vector_norm(
         narrows = dtypes.promote(x.dtype, dtype) != dtype and x.dtype not in dtypes.FLOAT8
         if narrows or dtype.is_complex != x.is_complex() or dtypes.is_integral(x.dtype):
             raise RuntimeError(f"dtype={dtype} is not a wider dtype of the same kind as {x.dtype}")
-    return _reduce((x,), ("vector_norm",), dim, keepdim, options, (("order", ord),))[0]
+    parameters = (("order", scalars.number(ord, "ord")),)
+    return _reduce((x,), ("vector_norm",), dim, keepdim, options, parameters)[0]
 
 
 def logsumexp(

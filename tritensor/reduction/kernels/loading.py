@@ -22,8 +22,9 @@ class Inputs(Static):
     """For each, whether it moves along the vector axis; otherwise it is broadcast there."""
     has_mask: bool
     """Whether the last input is the `where=` mask."""
-    cast: Element | None
+    casts: tuple[Element | None, ...]
     map: triton.JITFunction | None
+    mapped_cast: Element | None
     context: Static | None
 
 
@@ -71,19 +72,22 @@ def load_chunk(
     values: tl.tuple = ()
     for i in tl.static_range(len(inputs)):
         stored = _load(inputs[i], offsets[i], needed, run, TILE, INPUTS, i)
-        values += (_as_values(decode(stored, static(INPUTS.elements[i])), TILE),)
+        value = _as_values(decode(stored, static(INPUTS.elements[i])), TILE)
+        if INPUTS.casts[i] is not None:
+            value = convert(value, static(INPUTS.casts[i]))
+        values += (value,)
     selected = as_chunk(tl.full((), True, tl.int1), TILE)
     if INPUTS.has_mask:
         selected = values[-1] != 0
         values = values[:-1]
-    if INPUTS.cast is not None:
-        values = [convert(value, static(INPUTS.cast)) for value in values]
     if INPUTS.map is None:
         return values[0], selected
-    elif INPUTS.context is None:
-        return INPUTS.map(*values), selected
-    else:
+    elif INPUTS.context is not None:
         return INPUTS.map(values, static(INPUTS.context)), selected
+    elif INPUTS.mapped_cast is not None:
+        return convert(INPUTS.map(*values), static(INPUTS.mapped_cast)), selected
+    else:
+        return INPUTS.map(*values), selected
 
 
 @triton.jit

@@ -27,6 +27,7 @@ from tritensor.reduction.kernels.states import (
     reduce_states,
     write,
 )
+from tritensor.reduction.reducer import Parameters
 
 
 @triton.jit
@@ -36,6 +37,7 @@ def full_kernel(
     slots: Group,
     run: Run,
     count: tl.tensor,
+    parameters: Parameters,
     BLOCK_SIZE: tl.constexpr,
     ELEMENTS_PER_THREAD: tl.constexpr,
     TILE: tl.constexpr,
@@ -46,9 +48,11 @@ def full_kernel(
     await_previous_kernel(JOB.overlaps, JOB.is_partial)
     origins = [tl.zeros((), tl.int32) for _ in inputs]
     PASSES: tl.constexpr = BLOCK_SIZE * ELEMENTS_PER_THREAD // TILE.values_per_pass
-    states = _reduce_runs(inputs, origins, _everywhere(), slots, run, PASSES, TILE, INPUTS, JOB)
+    states = _reduce_runs(
+        inputs, origins, _everywhere(), slots, run, parameters, PASSES, TILE, INPUTS, JOB
+    )
     split = tl.full((1, 1), tl.program_id(1), tl.int32)
-    write(states, count, outputs, [split for _ in outputs], split >= 0, JOB)
+    write(states, count, parameters, outputs, [split for _ in outputs], split >= 0, JOB)
 
 
 @triton.jit
@@ -59,6 +63,7 @@ def inner_kernel(
     slots: Group,
     run: Run,
     count: tl.tensor,
+    parameters: Parameters,
     BLOCK_SIZE: tl.constexpr,
     ELEMENTS_PER_THREAD: tl.constexpr,
     TILE: tl.constexpr,
@@ -71,11 +76,13 @@ def inner_kernel(
     row = first_row + tile_range(TILE.rows, 1)
     origins = offsets(row, rows)[: len(inputs)]
     PASSES: tl.constexpr = BLOCK_SIZE * ELEMENTS_PER_THREAD // TILE.values_per_pass
-    states = _reduce_runs(inputs, origins, row < rows.total, slots, run, PASSES, TILE, INPUTS, JOB)
+    states = _reduce_runs(
+        inputs, origins, row < rows.total, slots, run, parameters, PASSES, TILE, INPUTS, JOB
+    )
 
     row = first_row + tl.arange(0, TILE.rows)[:, None]
     targets = _in_split(offsets(row, rows)[len(inputs) :], rows.total, JOB)
-    write(states, count, outputs, targets, row < rows.total, JOB)
+    write(states, count, parameters, outputs, targets, row < rows.total, JOB)
 
 
 @triton.jit
@@ -87,6 +94,7 @@ def outer_kernel(
     slots: Group,
     run: Run,
     count: tl.tensor,
+    parameters: Parameters,
     BLOCK_SIZE: tl.constexpr,
     ELEMENTS_PER_THREAD: tl.constexpr,
     TILE: tl.constexpr,
@@ -118,7 +126,7 @@ def outer_kernel(
             start = step + turn * TILE.slots
             slot = _slots_from(start, TILE)
             along = offsets(slot, slots)
-            source = inputs, add_offsets(origins, along), run
+            source = inputs, add_offsets(origins, along), run, parameters
             indices = tl.zeros((), tl.int32), along[-1] + member
             if (start + TILE.slots) * TILE.group <= count:
                 states = _absorb(states, source, indices, live, _everywhere(), TILE, INPUTS, JOB)
@@ -138,7 +146,7 @@ def outer_kernel(
         is_result = whole_vectors(column, columns.total, TILE.vector)
     targets = add_offsets(offsets(row, rows), offsets(column, columns))[len(inputs) :]
     targets = _in_split(targets, rows.total * columns.total, JOB)
-    write(states, count, outputs, targets, (row < rows.total) & is_result, JOB)
+    write(states, count, parameters, outputs, targets, (row < rows.total) & is_result, JOB)
 
 
 @triton.jit
@@ -148,6 +156,7 @@ def merge_kernel(
     kept: Group,
     splits: tl.tensor,
     count: tl.tensor,
+    parameters: Parameters,
     BLOCK_SIZE: tl.constexpr,
     ELEMENTS_PER_THREAD: tl.constexpr,
     SPLIT_LANES: tl.constexpr,
@@ -170,7 +179,7 @@ def merge_kernel(
             merged += (combine(states[i], parts, static(JOB.statistics[i])),)
         states = merged
     states = reduce_states(states, 0, JOB)
-    write(states, count, outputs, offsets(result, kept), result < kept.total, JOB)
+    write(states, count, parameters, outputs, offsets(result, kept), result < kept.total, JOB)
 
 
 @triton.jit
@@ -180,6 +189,7 @@ def _reduce_runs(
     live: tl.tensor,
     slots: Group,
     run: Run,
+    parameters: Parameters,
     PASSES: tl.constexpr,
     TILE: tl.constexpr,
     INPUTS: tl.constexpr,
@@ -206,7 +216,7 @@ def _reduce_runs(
                 is_whole = (start > 0) & (start + TILE.slots <= run.length // TILE.vector)
             else:
                 is_whole = start + TILE.slots <= slots.total
-            source = inputs, places, run
+            source = inputs, places, run, parameters
             if is_whole:
                 states = _absorb(states, source, indices, live, _everywhere(), TILE, INPUTS, JOB)
             else:
@@ -266,7 +276,7 @@ def _absorb(
     Callers branch on whether a tile has padding, since narrow values leave no time to mask each
     of them. Loaded before that branch, each would cross it in a register of its own.
     """
-    inputs, places, run = source
+    inputs, places, run, parameters = source
     values, selected = load_chunk(inputs, places, needed, run, TILE, INPUTS)
     origin, steps = indices
     if TILE.reduces_vector:
@@ -274,7 +284,7 @@ def _absorb(
         origin = tl.reshape(origin, TILE.state_shape)
     origin = (origin.to(JOB.index_type) + run.first_index).to(JOB.index_type)
     indices = origin, as_chunk(steps.to(JOB.index_type), TILE)
-    return absorb(states, values, indices, selected & as_chunk(inside, TILE), JOB)
+    return absorb(states, values, indices, selected & as_chunk(inside, TILE), parameters, JOB)
 
 
 @triton.jit

@@ -9,11 +9,11 @@ import triton
 import triton.language as tl
 
 from tritensor import dtypes
-from tritensor.jit.elements import Value, convert
+from tritensor.jit.elements import Value, convert, negate
 from tritensor.jit.folding import count_true, reduce_parts
 from tritensor.jit.results import Outputs, store_results
 from tritensor.jit.static import Static, static
-from tritensor.reduction.reducer import State, Statistic
+from tritensor.reduction.reducer import Parameters, State, Statistic
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,6 +21,11 @@ class Job(Static):
     """What a kernel computes from its states, and where that goes."""
 
     statistics: tuple[Statistic, ...]
+    """One for each state."""
+    finishers: tuple[Statistic, ...]
+    """Those that give the results."""
+    sources: tuple[int, ...]
+    """For each finisher, the state that it reads."""
     outputs: Outputs
     is_partial: bool
     """Whether the outputs take the states themselves, for `merge_kernel` to finish."""
@@ -47,7 +52,12 @@ def identity_states(SHAPE: tl.constexpr, JOB: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def absorb(
-    states: tl.tuple, values: Value, indices: tl.tuple, valid: tl.tensor, JOB: tl.constexpr
+    states: tl.tuple,
+    values: Value,
+    indices: tl.tuple,
+    valid: tl.tensor,
+    parameters: Parameters,
+    JOB: tl.constexpr,
 ) -> tl.tuple:
     """Add a chunk, whose axis 0 lies within a thread, to the running states.
 
@@ -55,7 +65,7 @@ def absorb(
     """
     updated: tl.tuple = ()
     for i in tl.static_range(len(JOB.statistics)):
-        chunk = _fold(values, indices, valid, static(JOB.statistics[i]))
+        chunk = _fold(values, indices, valid, parameters, static(JOB.statistics[i]))
         updated += (combine(states[i], chunk, static(JOB.statistics[i])),)
     return updated
 
@@ -95,6 +105,7 @@ def _halves(part: tl.tensor) -> tl.tuple:
 def write(
     states: tl.tuple,
     count: tl.tensor,
+    parameters: Parameters,
     outputs: tl.tuple,
     offsets: tl.tuple,
     mask: tl.tensor,
@@ -102,11 +113,12 @@ def write(
 ) -> None:
     """Store the results of states that cover `count` values each, or else the states."""
     values: tl.tuple = ()
-    for i in tl.static_range(len(JOB.statistics)):
-        if JOB.is_partial:
+    if JOB.is_partial:
+        for i in tl.static_range(len(states)):
             values += states[i]
-        else:
-            values += _finalise(states[i], count, static(JOB.statistics[i]))
+    else:
+        for i in tl.static_range(len(JOB.finishers)):
+            values += _finalise(states[JOB.sources[i]], count, parameters, static(JOB.finishers[i]))
     store_results(values, outputs, offsets, mask, static(JOB.outputs))
 
 
@@ -114,17 +126,16 @@ def write(
 def identity(SHAPE: tl.constexpr, STATISTIC: tl.constexpr) -> tl.tuple:
     parts: tl.tuple = ()
     for i in tl.static_range(len(STATISTIC.identities)):
-        parts += (tl.full(SHAPE, STATISTIC.identities[i], STATISTIC.part_types[i]),)
+        part = tl.full(SHAPE, STATISTIC.identities[i], STATISTIC.part_types[i])
+        if STATISTIC.negative_zeros[i]:  # `tl.full` drops the sign.
+            part = negate(tl.zeros_like(part))
+        parts += (part,)
     return parts
 
 
 @triton.jit
 def combine(a: tl.tuple, b: tl.tuple, STATISTIC: tl.constexpr) -> tl.tuple:
-    first, second = _as_state(a, STATISTIC), _as_state(b, STATISTIC)
-    if STATISTIC.parameter is None:
-        state = STATISTIC.reducer.combine(first, second)
-    else:
-        state = STATISTIC.reducer.combine(first, second, STATISTIC.parameter)
+    state = STATISTIC.reducer.combine(_as_state(a, STATISTIC), _as_state(b, STATISTIC))
     return _as_parts(state, a[-1] + b[-1], STATISTIC)
 
 
@@ -138,12 +149,18 @@ def only_valid(parts: tl.tuple, valid: tl.tensor, STATISTIC: tl.constexpr) -> tl
 
 
 @triton.jit
-def _fold(values: Value, indices: tl.tuple, valid: tl.tensor, STATISTIC: tl.constexpr) -> tl.tuple:
+def _fold(
+    values: Value,
+    indices: tl.tuple,
+    valid: tl.tensor,
+    parameters: Parameters,
+    STATISTIC: tl.constexpr,
+) -> tl.tuple:
     if STATISTIC.skips_nan:
         valid &= ~_is_nan(values)
     if STATISTIC.prepare is not None:
         values = STATISTIC.prepare(values)
-    values = _as_value_dtype(values, static(STATISTIC.value_element))
+    values = convert(values, static(STATISTIC.value_element))
     origin, steps = indices
     if STATISTIC.reducer.fold is None:
         state = STATISTIC.reducer.lift(values, origin + steps)
@@ -152,10 +169,10 @@ def _fold(values: Value, indices: tl.tuple, valid: tl.tensor, STATISTIC: tl.cons
     else:
         if not STATISTIC.picks_index:
             steps += origin
-        if STATISTIC.parameter is None:
-            state = STATISTIC.reducer.fold(values, steps, valid)
+        if STATISTIC.parameter == "order":
+            state = STATISTIC.reducer.fold(values, steps, valid, _float64(parameters.order))
         else:
-            state = STATISTIC.reducer.fold(values, steps, valid, STATISTIC.parameter)
+            state = STATISTIC.reducer.fold(values, steps, valid)
         if STATISTIC.picks_index:
             best, step = state
             state = best, tl.where(step == STATISTIC.identities[1], step, origin + step)
@@ -164,15 +181,22 @@ def _fold(values: Value, indices: tl.tuple, valid: tl.tensor, STATISTIC: tl.cons
 
 
 @triton.jit
-def _finalise(parts: tl.tuple, count: tl.tensor, STATISTIC: tl.constexpr) -> tl.tuple:
+def _finalise(
+    parts: tl.tuple, count: tl.tensor, parameters: Parameters, STATISTIC: tl.constexpr
+) -> tl.tuple:
     if STATISTIC.counts:
         count = parts[-1]
-    if STATISTIC.parameter is None:
-        results = STATISTIC.reducer.finalise(_as_state(parts, STATISTIC), count)
+    if STATISTIC.parameter == "initial":
+        initial = parameters.initial.to(STATISTIC.part_types[0], bitcast=True)
+        parts = combine(parts, (initial,) + identity((), STATISTIC)[1:], STATISTIC)
+        count += 1
+    state = _as_state(parts, STATISTIC)
+    if STATISTIC.parameter == "correction":
+        results = STATISTIC.reducer.finalise(state, count, _float64(parameters.correction))
+    elif STATISTIC.parameter == "order":
+        results = STATISTIC.reducer.finalise(state, count, _float64(parameters.order))
     else:
-        results = STATISTIC.reducer.finalise(
-            _as_state(parts, STATISTIC), count, STATISTIC.parameter
-        )
+        results = STATISTIC.reducer.finalise(state, count)
     if len(STATISTIC.result_dtypes) == 1:
         results = (results,)
     tl.static_assert(
@@ -182,6 +206,11 @@ def _finalise(parts: tl.tuple, count: tl.tensor, STATISTIC: tl.constexpr) -> tl.
     for i in tl.static_range(len(results)):
         _check_kind(results[i], static(STATISTIC.result_elements[i]))
     return results
+
+
+@triton.jit
+def _float64(bits: tl.tensor) -> tl.tensor:
+    return bits.to(tl.float64, bitcast=True)
 
 
 @triton.jit
@@ -212,23 +241,17 @@ def _as_parts(state: State, count: tl.tensor, STATISTIC: tl.constexpr) -> tl.tup
 
 
 @triton.jit
-def _as_value_dtype(values: Value, ELEMENT: tl.constexpr) -> Value:
-    _check_kind(values, ELEMENT)
-    return convert(values, ELEMENT)
-
-
-@triton.jit
 def _check_kind(value: Value, ELEMENT: tl.constexpr) -> None:
-    """The host cannot see what a user's function returns, so a lossy cast is refused here."""
+    """The host cannot see what a user's reducer returns, so a lossy cast is refused here."""
     if isinstance(value, tl.tensor):
         tl.static_assert(
             ELEMENT.working.is_floating() or not value.dtype.is_floating(),
-            "a map or reducer returned floats where the dtype is an integer: pass dtype=",
+            "a reducer returned floats where the dtype is an integer: pass dtype=",
         )
     else:
         tl.static_assert(
             ELEMENT.is_complex,
-            "a map or reducer returned a tuple for one real value: set dtype= or result_dtypes",
+            "a reducer returned a tuple for one real value: set dtype= or result_dtypes",
         )
 
 

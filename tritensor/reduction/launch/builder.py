@@ -15,10 +15,11 @@ from tritensor.layout import (
 )
 from tritensor.reduction.kernels import paths
 from tritensor.reduction.kernels.loading import Inputs, Run
-from tritensor.reduction.kernels.states import Job
+from tritensor.reduction.launch.job import job_arguments
 from tritensor.reduction.launch.merging import Partials, merge_launch
 from tritensor.reduction.plan.access import dense_inputs, vectors_per_run
 from tritensor.reduction.plan.planner import ReductionPlan
+from tritensor.reduction.problem.reduction import Reduction
 from tritensor.runtime.device import Device
 from tritensor.runtime.program import Integer, Launch, Pointer, Program, Scratch, slot_pointers
 
@@ -90,8 +91,6 @@ def _reduce(
     values = count(problem.reduced)
     indices = max(values, sum((axis.size - 1) * axis.strides[-1] for axis in problem.reduced))
     end = access.skew + input_extents[is_dense.index(True)] if access.windowed else 0
-    cast = None if computation.cast is None else Element(computation.cast)
-    elements = tuple(Element.of(spec, device) for spec in problem.inputs)
     arguments = {
         "BLOCK_SIZE": plan.block_size,
         "ELEMENTS_PER_THREAD": plan.elements_per_thread,
@@ -105,9 +104,7 @@ def _reduce(
         ),
         "count": sized_integer(values),
         "TILE": plan.tile,
-        "INPUTS": Inputs(
-            elements, is_dense, computation.masked, cast, computation.map, computation.context
-        ),
+        "INPUTS": _inputs(problem, device),
     }
     vectors = (1,) * len(specs)
     if plan.path == "outer":
@@ -129,7 +126,7 @@ def _reduce(
         epilogue,
         int(is_partial or not problem.transposes),
     )
-    arguments["JOB"] = Job(computation.statistics, written, is_partial, device.overlaps_launches)
+    arguments |= job_arguments(computation, written, is_partial, device)
     grid = plan.tiles, plan.splits
     # Larger states, or short rows, need so many registers that more would leave too few blocks.
     spends_registers = computation.is_light and (plan.path == "outer" or plan.tile.lanes >= 16)
@@ -140,6 +137,20 @@ def _reduce(
         arguments,
         plan.block_size,
         spends_registers=spends_registers,
+    )
+
+
+def _inputs(problem: Reduction, device: Device) -> Inputs:
+    computation = problem.computation
+    casts = computation.casts + (None,) * (len(problem.inputs) - len(computation.casts))
+    return Inputs(
+        tuple(Element.of(spec, device) for spec in problem.inputs),
+        dense_inputs(problem),
+        computation.masked,
+        tuple(dtype and Element(dtype) for dtype in casts),
+        computation.map,
+        computation.mapped_cast and Element(computation.mapped_cast),
+        computation.context,
     )
 
 

@@ -9,7 +9,7 @@ from tritensor.jit.indexing import group_argument, sized_integer
 from tritensor.jit.results import Outputs
 from tritensor.layout import Axis, TensorSpec, ceil_div, count, merge
 from tritensor.reduction.kernels.paths import merge_kernel
-from tritensor.reduction.kernels.states import Job
+from tritensor.reduction.launch.job import job_arguments
 from tritensor.reduction.problem.reduction import Computation, Reduction
 from tritensor.runtime.device import Device
 from tritensor.runtime.program import Launch, Pointer, Program, slot_pointers
@@ -56,9 +56,7 @@ def merge_launch(
         "BLOCK_SIZE": block.size,
         "ELEMENTS_PER_THREAD": _ELEMENTS_PER_THREAD,
         "SPLIT_LANES": block.split_lanes,
-        "JOB": Job(
-            computation.statistics, written, computation.is_unfinished, device.overlaps_launches
-        ),
+        **job_arguments(computation, written, computation.is_unfinished, device),
     }
     tiles = ceil_div(count(kept), block.size * _ELEMENTS_PER_THREAD // block.split_lanes)
     return Launch(merge_kernel, (tiles, 1), (partials.arrays, outputs), arguments, block.size)

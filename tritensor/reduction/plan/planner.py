@@ -89,7 +89,7 @@ def plan(problem: Reduction, config: triton.Config, device: Device) -> Reduction
     is_brief = (
         chunks < _MIN_STEPS_TO_SPLIT and chunks * tile.values_per_pass * input_bytes <= _BRIEF_BYTES
     )
-    splits = 1 if is_brief else _splits(problem, chunks, passes, to_fill_device)
+    splits = 1 if is_brief else _splits(problem, chunks, passes, to_fill_device, device)
     return ReductionPlan(problem, config, access, tile, passes, tiles, splits)
 
 
@@ -100,10 +100,14 @@ def tile_count(problem: Reduction, tile: Tile) -> int:
     return ceil_div(count(problem.kept[1:]), tile.rows) * column_tiles
 
 
-def _splits(problem: Reduction, chunks: int, passes: int, to_fill_device: int) -> int:
+def _splits(
+    problem: Reduction, chunks: int, passes: int, to_fill_device: int, device: Device
+) -> int:
     parts = problem.computation.part_dtypes
     split_bytes = max(count(problem.kept), 1) * sum(dtype.itemsize for dtype in parts)
-    affordable = (MAX_SCRATCH_BYTES - len(parts) * SCRATCH_ALIGNMENT) // split_bytes
+    affordable = (
+        min(MAX_SCRATCH_BYTES, device.scratch_limit) - len(parts) * SCRATCH_ALIGNMENT
+    ) // split_bytes
     steps = max(ceil_div(chunks, passes), 1)
     # Whole waves of blocks: the few blocks of a last, partial one would not keep memory busy.
     wave = max(to_fill_device, 1)

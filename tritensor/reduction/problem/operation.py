@@ -12,7 +12,7 @@ from tritensor import dtypes
 from tritensor.jit.static import Static
 from tritensor.layout import Axis, TensorSpec, broadcast_shapes
 from tritensor.operation import Labelling, Layout, with_rank
-from tritensor.reduction.problem import fixed_order, statistics
+from tritensor.reduction.problem import fixed_order, maps, statistics
 from tritensor.reduction.problem.reduction import Computation, Reduction, Window, arrange
 from tritensor.reduction.reducer import Reducer
 
@@ -33,6 +33,8 @@ class Reduce(NamedTuple):
     map: triton.JITFunction | None = None
     derivative: triton.JITFunction | None = None
     """The map's."""
+    mapped: torch.dtype | None = None
+    """The dtype that a user's map gives the values."""
     context: Static | None = None
     """Of a map of our own. `dtype` is then the result's alone, and no input is cast."""
     correction: float = 1
@@ -86,34 +88,45 @@ class Reduce(NamedTuple):
         operation = self._replace(reduced=tuple(i + 1 for i in self.reduced), layout=None)
         return operation, [first, *others]
 
+    def cast_of(self, operand: torch.dtype) -> torch.dtype | None:
+        """What an input is cast to as it is loaded."""
+        if self.context is not None:
+            return None
+        return self.dtype if self.map is None else maps.widened(operand, self.dtype)
+
+    def values_dtype(self, operands: Sequence[torch.dtype]) -> torch.dtype:
+        return self.mapped or self.dtype or dtypes.promote(*operands)
+
     def _computation(self, operands: Sequence[TensorSpec], shape: tuple[int, ...]) -> Computation:
         sizes = [shape[i] for i in self.reduced] if self.window is None else self.window.sizes
+        loaded = [spec.dtype for spec in operands]
         request = statistics.Request(
-            self.dtype or dtypes.promote(*(spec.dtype for spec in operands)),
-            self.dtype is not None,
+            self.values_dtype(loaded),
+            self.dtype is not None and self.mapped != torch.bool,
             math.prod(sizes),
             self.masked,
-            self.map is not None,
-            self.correction,
-            self.order,
-            self.initial,
-            self.for_gradient,
+            mapped=self.map is not None,
+            inexact=maps.inexact(loaded) if self.mapped and not self.dtype else None,
+            correction=self.correction,
+            order=self.order,
+            initial=self.initial,
+            for_gradient=self.for_gradient,
         )
-        resolved = tuple(statistics.resolve(one, request) for one in self.wanted)
+        resolved = statistics.resolve(self.wanted, request)
         if 0 in sizes and any(statistic.needs_values for statistic in resolved):
             raise EmptyReductionError(
                 f"cannot reduce axis {self.reduced[sizes.index(0)]} of shape {shape}: it is empty, "
                 f"and {' / '.join(map(str, self.wanted))} has no identity"
             )
-        # A map may turn complex inputs into the real values that dtype= describes.
-        is_complex = any(spec.dtype.is_complex for spec in operands)
-        maps_to_real = self.map is not None and is_complex and not request.dtype.is_complex
         return Computation(
             resolved,
-            None if maps_to_real or self.context is not None else self.dtype,
+            tuple(map(self.cast_of, loaded)),
             self.map,
             self.masked,
             context=self.context,
             is_unfinished=self.is_unfinished,
             is_invariant=self.is_invariant,
+            # Floats are not rounded on their way from the map to the accumulator.
+            mapped_cast=self.mapped if dtypes.is_integral(request.dtype) else None,
+            parameters=statistics.parameters(resolved, request),
         ).over(request.length)

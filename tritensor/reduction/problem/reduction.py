@@ -1,6 +1,7 @@
 """A reduction as plain data: its axes in memory order, merged, and the path that they imply."""
 
 import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -12,21 +13,23 @@ import triton
 
 from tritensor.jit.static import Static
 from tritensor.layout import Axes, Axis, TensorSpec, count, dense_strides, largest, merge
-from tritensor.reduction.reducer import Statistic
+from tritensor.reduction.reducer import Parameters, Statistic
 
 Path = Literal["full", "inner", "outer"]
 
 # Padding lanes number positions past the last, and the largest int32 means "no index".
 _INT32_INDICES = 2**31 - 2**24
 _FEW_VALUES = 32
+_NO_PARAMETERS = Parameters()
 
 
 @dataclass(frozen=True)
 class Computation:
-    """What happens to the values, in order: cast, map, mask, statistics, epilogue."""
+    """What happens to the values, in order: casts, map, mask, statistics, epilogue."""
 
     statistics: tuple[Statistic, ...]
-    cast: torch.dtype | None = None
+    casts: tuple[torch.dtype | None, ...] = ()
+    """Of the first inputs."""
     map: triton.JITFunction | None = None
     masked: bool = False
     epilogue: triton.JITFunction | None = None
@@ -35,15 +38,32 @@ class Computation:
     is_unfinished: bool = False
     """Whether the results are the parts of the states."""
     is_invariant: bool = False
+    mapped_cast: torch.dtype | None = None
+    """Of what the map returns."""
+    parameters: Parameters = _NO_PARAMETERS
 
     @property
     def rounds_alike(self) -> bool:
         """Whether different kernels must round alike. A derivative compares what two computed."""
         return self.is_invariant or self.context is not None
 
+    @functools.cached_property
+    def states(self) -> tuple[Statistic, ...]:
+        """The statistics that are folded. Those with the same state, as var and std, share one."""
+        if len(self.statistics) == 1:
+            return self.statistics
+        return tuple(dict.fromkeys(statistic.unfinished for statistic in self.statistics))
+
     @property
+    def sources(self) -> tuple[int, ...]:
+        """The position of each statistic's state."""
+        if len(self.statistics) == 1:
+            return (0,)
+        return tuple(self.states.index(statistic.unfinished) for statistic in self.statistics)
+
+    @functools.cached_property
     def part_dtypes(self) -> tuple[torch.dtype, ...]:
-        return tuple(dtype for statistic in self.statistics for dtype in statistic.part_dtypes)
+        return tuple(dtype for state in self.states for dtype in state.part_dtypes)
 
     @property
     def is_light(self) -> bool:

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tritensor.jit.elements import Value
+from tritensor.jit.elements import INTERPRETED, Value
 from tritensor.jit.folding import reduce_parts
 
 
@@ -41,6 +41,43 @@ def binade(x: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def frexp(value: Value) -> tl.tuple:
+    """A mantissa near 1 and an int32 exponent. Zero, inf and NaN stay in the mantissa."""
+    if isinstance(value, tl.tensor):
+        scale, inverse = binade(value)
+    else:
+        scale, inverse = binade(tl.maximum(tl.abs(value[0]), tl.abs(value[1])))
+    BITS: tl.constexpr = tl.int32 if scale.dtype == tl.float32 else tl.int64
+    biased = scale.to(BITS, bitcast=True) >> scale.dtype.fp_mantissa_width
+    return multiply(value, inverse), biased.to(tl.int32) - scale.dtype.exponent_bias
+
+
+@triton.jit
+def ldexp(x: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    """x * 2**exponent, through three factors that are each finite, so that zero stays zero."""
+    MOST: tl.constexpr = 3 * (x.dtype.exponent_bias - 1)
+    exponent = tl.minimum(tl.maximum(exponent, -MOST), MOST).to(tl.int32)
+    third = _power_of_2(exponent // 3, x.dtype)
+    return x * third * third * _power_of_2(exponent - exponent // 3 * 2, x.dtype)
+
+
+@triton.jit
+def _power_of_2(exponent: tl.tensor, TYPE: tl.constexpr) -> tl.tensor:
+    BITS: tl.constexpr = tl.int32 if TYPE.primitive_bitwidth == 32 else tl.int64
+    biased = (exponent + TYPE.exponent_bias).to(BITS)
+    return (biased << TYPE.fp_mantissa_width).to(TYPE, bitcast=True)
+
+
+@triton.jit
+def log2_ratio(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """log2(a / b), even where the quotient is out of range. It is 0 for two zeros or two infs."""
+    a_mantissa, a_exponent = frexp(a)
+    b_mantissa, b_exponent = frexp(b)
+    is_undefined = (a == b) & ((a == 0) | (a == float("inf")))
+    return tl.log2(tl.where(is_undefined, 1, a_mantissa / b_mantissa)) + (a_exponent - b_exponent)
+
+
+@triton.jit
 def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     if a.dtype == tl.float64:  # It has no such instruction, and Triton's stand-in is twice as long.
         return tl.where((a > b) | (a != a), a, b)
@@ -54,6 +91,17 @@ def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
         return tl.where((a < b) | (a != a), a, b)
     else:
         return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def larger_number(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    # A GPU's plain maximum skips NaN. That of Triton 3.6's interpreter does not.
+    return tl.where((a > b) | (b != b), a, b) if INTERPRETED else tl.maximum(a, b)
+
+
+@triton.jit
+def smaller_number(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.where((a < b) | (b != b), a, b) if INTERPRETED else tl.minimum(a, b)
 
 
 @triton.jit

@@ -1,15 +1,20 @@
 """Maxima and minima, with or without their indices. NaN wins, and ties go to the first index."""
 
 import math
-from dataclasses import replace
 
 import triton
 import triton.language as tl
 
-from tritensor.jit.elements import INTERPRETED, negate
+from tritensor.jit.elements import negate
 from tritensor.jit.folding import reduce_mask
 from tritensor.reduction.reducer import Reducer, State
-from tritensor.reduction.reducers.arithmetic import extreme, maximum, minimum
+from tritensor.reduction.reducers.arithmetic import (
+    extreme,
+    larger_number,
+    maximum,
+    minimum,
+    smaller_number,
+)
 
 
 @triton.jit
@@ -63,8 +68,17 @@ def _fold_indexed(
 
 
 @triton.jit
-def _combine_indexed(a: State, b: State, LARGEST: tl.constexpr) -> State:
-    best = maximum(a[0], b[0]) if LARGEST else minimum(a[0], b[0])
+def _fold_largest(values: tl.tensor, indices: tl.tensor, valid: tl.tensor) -> State:
+    return _fold_indexed(values, indices, valid, True)
+
+
+@triton.jit
+def _fold_smallest(values: tl.tensor, indices: tl.tensor, valid: tl.tensor) -> State:
+    return _fold_indexed(values, indices, valid, False)
+
+
+@triton.jit
+def _with_first_index(best: tl.tensor, a: State, b: State) -> State:
     NONE: tl.constexpr = _limit(a[1].dtype, True)
     first = tl.where(_attains(a[0], best), a[1], NONE)
     second = tl.where(_attains(b[0], best), b[1], NONE)
@@ -72,59 +86,45 @@ def _combine_indexed(a: State, b: State, LARGEST: tl.constexpr) -> State:
 
 
 @triton.jit
-def _index(state: State, count: tl.tensor, LARGEST: tl.constexpr) -> tl.tensor:
+def _combine_largest(a: State, b: State) -> State:
+    return _with_first_index(maximum(a[0], b[0]), a, b)
+
+
+@triton.jit
+def _combine_smallest(a: State, b: State) -> State:
+    return _with_first_index(minimum(a[0], b[0]), a, b)
+
+
+@triton.jit
+def _index(state: State, count: tl.tensor) -> tl.tensor:
     return tl.where(state[1] == _limit(state[1].dtype, True), -1, state[1])
 
 
 @triton.jit
-def _value_and_index(state: State, count: tl.tensor, LARGEST: tl.constexpr) -> tl.tuple:
-    return _nan_if_none(state[0], count), _index(state, count, LARGEST)
+def _value_and_index(state: State, count: tl.tensor) -> tl.tuple:
+    return _nan_if_none(state[0], count), _index(state, count)
 
 
-@triton.jit
-def _bounded_value_and_index(state: State, count: tl.tensor, LARGEST: tl.constexpr) -> tl.tuple:
-    return state[0], _index(state, count, LARGEST)
-
-
-def extremum(largest: bool, initial: float | None = None) -> Reducer:
-    """An extremum is idempotent, so an initial value can serve as its identity."""
+def extremum(largest: bool, bound: float | None = None) -> Reducer:
+    """A `bound` that no value passes on the losing side is the result for no values."""
     combine = maximum if largest else minimum
-    if initial is not None:
-        return Reducer(identity=initial, combine=combine, indexed=False)
+    if bound is not None:
+        return Reducer(identity=bound, combine=combine, indexed=False)
     worst = -math.inf if largest else math.inf
     return Reducer(identity=worst, combine=combine, finalise=_nan_if_none, indexed=False)
 
 
-def indexed_extremum(largest: bool, with_value: bool, initial: float | None = None) -> Reducer:
-    """Its parameter must be `largest`."""
-    reducer = Reducer(
-        identity=(*extremum(largest, initial).parts, math.inf),
-        fold=_fold_indexed,
-        combine=_combine_indexed,
-        finalise=_index,
+def indexed_extremum(largest: bool, with_value: bool) -> Reducer:
+    return Reducer(
+        identity=(*extremum(largest).parts, math.inf),
+        fold=_fold_largest if largest else _fold_smallest,
+        combine=_combine_largest if largest else _combine_smallest,
+        finalise=_value_and_index if with_value else _index,
         state_dtypes=(None, "index"),
     )
-    if not with_value:
-        return reducer
-    finalise = _value_and_index if initial is None else _bounded_value_and_index
-    return replace(reducer, finalise=finalise)
 
 
-@triton.jit
-def _larger_number(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    # A GPU's plain maximum skips NaN. That of Triton 3.6's interpreter does not.
-    return tl.where((a > b) | (b != b), a, b) if INTERPRETED else tl.maximum(a, b)
-
-
-@triton.jit
-def _smaller_number(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.where((a < b) | (b != b), a, b) if INTERPRETED else tl.minimum(a, b)
-
-
-def extreme_number(largest: bool, initial: float | None) -> Reducer:
+def extreme_number(largest: bool) -> Reducer:
     """Skips NaN, which is then its identity, so that values need be neither tested nor counted."""
-    return Reducer(
-        identity=math.nan if initial is None else initial,
-        combine=_larger_number if largest else _smaller_number,
-        indexed=False,
-    )
+    combine = larger_number if largest else smaller_number
+    return Reducer(identity=math.nan, combine=combine, indexed=False)

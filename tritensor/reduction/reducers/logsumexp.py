@@ -8,38 +8,29 @@ import triton.language as tl
 
 from tritensor.jit.elements import Value
 from tritensor.reduction.reducer import Reducer, State
-from tritensor.reduction.reducers.arithmetic import magnitude
+from tritensor.reduction.reducers.arithmetic import extreme, magnitude, maximum, smaller_number
 
 _LOG2_E = tl.constexpr(math.log2(math.e))
 _QUARTER_TURN = tl.constexpr(math.pi / 2)
 
 
 @triton.jit
-def _base(peak: tl.tensor) -> tl.tensor:
-    """What is subtracted from the values: the peak, unless that would give inf - inf."""
-    return tl.where(tl.abs(peak) == float("inf"), 0, peak)
-
-
-@triton.jit
-def _exp(x: tl.tensor) -> tl.tensor:
-    return tl.exp2(x * _LOG2_E)  # One instruction in float32, where `tl.exp` takes four.
-
-
-@triton.jit
-def _weight(own_peak: tl.tensor, peak: tl.tensor) -> tl.tensor:
-    return tl.where(own_peak == peak, 1, _exp(own_peak - peak))
+def _weight(x: tl.tensor, peak: tl.tensor) -> tl.tensor:
+    """exp(x - peak), or 1 where both are the same infinity. A NaN lives on in the peak."""
+    gap = (x - peak) * _LOG2_E  # In float32, `exp2` is one instruction and `exp` four.
+    return tl.exp2(smaller_number(gap, tl.zeros_like(gap)))
 
 
 @triton.jit
 def _fold(values: tl.tensor, indices: tl.tensor, valid: tl.tensor) -> State:
     present = tl.where(valid, values, float("-inf"))
-    peak = tl.max(present, 0)
-    return peak, tl.sum(_exp(present - _base(peak)), 0)
+    peak = extreme(present, True)
+    return peak, tl.sum(_weight(present, peak), 0)
 
 
 @triton.jit
 def _combine(a: State, b: State) -> State:
-    peak = tl.maximum(a[0], b[0])
+    peak = maximum(a[0], b[0])
     weight_a, weight_b = _weight(a[0], peak), _weight(b[0], peak)
     state: tl.tuple = (peak,)
     for part in tl.static_range(1, len(a)):
@@ -50,7 +41,7 @@ def _combine(a: State, b: State) -> State:
 @triton.jit
 def _lift_complex(value: tl.tuple, index: tl.tensor) -> State:
     real, angle = value
-    length = _exp(real - _base(real))
+    length = tl.where(real == float("-inf"), 0.0, 1.0)
     return real, length * tl.cos(angle), length * tl.sin(angle)
 
 
@@ -69,20 +60,19 @@ def _angle(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 @triton.jit
 def _logarithm(state: State, count: tl.tensor) -> Value:
     if len(state) == 2:
-        return tl.log(state[1]) + _base(state[0])
+        return tl.log(state[1]) + state[0]
     else:
-        return tl.log(magnitude(state[1:])) + _base(state[0]), _angle(state[1], state[2])
+        return tl.log(magnitude(state[1:])) + state[0], _angle(state[1], state[2])
 
 
 @triton.jit
-def _logarithm_twice(state: State, count: tl.tensor) -> tl.tuple:
-    result = _logarithm(state, count)
-    return result, result
+def _logarithm_and_state(state: State, count: tl.tensor) -> tl.tuple:
+    return _logarithm(state, count), state[0], state[1] if len(state) == 2 else state[1:]
 
 
-def logsumexp(is_complex: bool, twice: bool) -> Reducer:
-    """`twice` gives a second result, for a derivative to have in a wider dtype."""
-    finalise = _logarithm_twice if twice else _logarithm
+def logsumexp(is_complex: bool, for_gradient: bool) -> Reducer:
+    """A gradient also gets the peak and the sum, since adding them loses the sum's digits."""
+    finalise = _logarithm_and_state if for_gradient else _logarithm
     real = Reducer(
         identity=(-math.inf, 0), fold=_fold, combine=_combine, finalise=finalise, indexed=False
     )

@@ -1,10 +1,13 @@
 """Variance and standard deviation in one pass.
 
-The state is (count, anchor, mean, squares). The anchor is the value of largest magnitude. Values
-are measured from it, so that a large common offset costs no digits, and in units of its binade,
-so that no square overflows. `squares` sums the squared distances from the mean, and states merge
-by the pairwise formula of Chan, Golub and LeVeque. A complex state is two real ones.
+The state is (count, scale, anchor, offset, squares). The scale is the binade of the largest
+magnitude, and the parts after it are in its units, so that no square overflows. The mean is
+anchor + offset, where the offset is tiny; so neither a large mean nor an outlier costs digits.
+`squares` sums the squared distances from the mean, and states merge by the pairwise formula of
+Chan, Golub and LeVeque. A complex state is two real ones.
 """
+
+from dataclasses import replace
 
 import triton
 import triton.language as tl
@@ -12,49 +15,55 @@ import triton.language as tl
 from tritensor.jit.elements import Value
 from tritensor.jit.folding import count_true
 from tritensor.reduction.reducer import Reducer, State
-from tritensor.reduction.reducers.arithmetic import binade, divide, extreme, square_root
+from tritensor.reduction.reducers.arithmetic import binade, divide, square_root
 
-
-@triton.jit
-def _larger_magnitude(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.where(tl.abs(a) >= tl.abs(b), a, b)
+_PARTS = tl.constexpr(5)
+_SUM_ERROR = tl.constexpr(256.0)  # In units in the last place, more than a chunk's sum can have.
 
 
 @triton.jit
 def _fold_real(values: tl.tensor, valid: tl.tensor) -> State:
     count = count_true(valid, values).to(values.dtype)
+    share = 1 / tl.maximum(count, 1)
     present = tl.where(valid, values, 0)
-    anchor = _larger_magnitude(extreme(present, True), extreme(present, False))
-    inverse = binade(anchor)[1]
-    shifted = tl.where(valid, present * inverse - anchor * inverse, 0)
-    mean = tl.sum(shifted, 0) / tl.maximum(count, 1)
-    deviations = tl.where(valid, shifted - mean, 0)
-    return count, anchor, mean, tl.sum(deviations * deviations, 0)
+    peak = tl.max(tl.abs(present), 0)
+    scale, inverse = binade(peak)
+    anchor = tl.sum(present * inverse, 0) * share
+    # Equal values must be their own anchor, for a variance of exactly 0.
+    peak = tl.where(anchor < 0, -peak, peak) * inverse
+    is_near = tl.abs(anchor - peak) < _SUM_ERROR / (1 << values.dtype.fp_mantissa_width)
+    anchor = tl.where(is_near, peak, anchor)
+    shifted = tl.where(valid, present * inverse - anchor, 0)
+    offset = tl.sum(shifted, 0) * share
+    deviations = tl.where(valid, shifted - offset, 0)
+    return count, scale, anchor, offset, tl.sum(deviations * deviations, 0)
 
 
 @triton.jit
-def _rebase(state: State, anchor: tl.tensor) -> tl.tuple:
-    """The mean and squares of a state as they read from another anchor."""
-    _, own_anchor, mean, squares = state
-    inverse = binade(anchor)[1]
-    ratio = binade(own_anchor)[0] * inverse
-    return mean * ratio + (own_anchor * inverse - anchor * inverse), squares * ratio * ratio
+def _rescale(state: State, inverse: tl.tensor) -> tl.tuple:
+    """The anchor, offset and squares of a state in the units of a larger scale."""
+    ratio = state[1] * inverse
+    return state[2] * ratio, state[3] * ratio, state[4] * ratio * ratio
 
 
 @triton.jit
 def _combine_real(a: State, b: State) -> State:
     count = a[0] + b[0]
-    anchor = _larger_magnitude(a[1], b[1])
-    mean_a, squares_a = _rebase(a, anchor)
-    mean_b, squares_b = _rebase(b, anchor)
-    share_b = b[0] / tl.maximum(count, 1)
-    gap = mean_b - mean_a
-    mean = tl.where(a[0] == 0, mean_b, mean_a + gap * share_b)
-    return count, anchor, mean, squares_a + squares_b + gap * gap * (a[0] * share_b)
+    share = 1 / tl.maximum(count, 1)
+    scale, inverse = binade(tl.maximum(a[1], b[1]))
+    anchor_a, offset_a, squares_a = _rescale(a, inverse)
+    anchor_b, offset_b, squares_b = _rescale(b, inverse)
+    anchor = anchor_a + (anchor_b - anchor_a) * (b[0] * share)
+    anchor = tl.where((a[0] > 0) & (anchor == anchor), anchor, anchor_a + anchor_b)
+    offset_a += anchor_a - anchor
+    offset_b += anchor_b - anchor
+    gap = offset_b - offset_a
+    squares = squares_a + squares_b + gap * gap * (a[0] * (b[0] * share))
+    return count, scale, anchor, (offset_a * a[0] + offset_b * b[0]) * share, squares
 
 
 @triton.jit
-def _fold(values: Value, indices: tl.tensor, valid: tl.tensor, CORRECTION: tl.constexpr) -> State:
+def _fold(values: Value, indices: tl.tensor, valid: tl.tensor) -> State:
     if isinstance(values, tl.tensor):
         return _fold_real(values, valid)
     else:
@@ -62,62 +71,79 @@ def _fold(values: Value, indices: tl.tensor, valid: tl.tensor, CORRECTION: tl.co
 
 
 @triton.jit
-def _combine(a: State, b: State, CORRECTION: tl.constexpr) -> State:
-    state = _combine_real(a[:4], b[:4])
-    if len(a) == 8:
-        state += _combine_real(a[4:], b[4:])
+def _combine(a: State, b: State) -> State:
+    state = _combine_real(a[:_PARTS], b[:_PARTS])
+    if len(a) > _PARTS:
+        state += _combine_real(a[_PARTS:], b[_PARTS:])
     return state
 
 
 @triton.jit
-def _scaled_variance(state: State, count: tl.tensor, CORRECTION: tl.constexpr) -> tl.tuple:
+def _scaled_variance(state: State, count: tl.tensor, correction: tl.tensor) -> tl.tuple:
     """The variance in units of the square of a scale, and that scale."""
-    anchor, squares = state[1], state[3]
-    if len(state) == 8:
-        anchor = _larger_magnitude(anchor, state[5])
-        squares = _rebase(state[:4], anchor)[1] + _rebase(state[4:], anchor)[1]
-    freedom = tl.maximum(count.to(squares.dtype) - CORRECTION, 0)
-    return divide(squares, freedom), binade(anchor)[0]
+    scale, squares = state[1], state[4]
+    if len(state) > _PARTS:
+        scale, inverse = binade(tl.maximum(scale, state[6]))
+        squares = _rescale(state[:_PARTS], inverse)[2] + _rescale(state[_PARTS:], inverse)[2]
+    freedom = tl.maximum(count.to(squares.dtype) - correction.to(squares.dtype), 0)
+    return divide(squares, freedom), scale
 
 
 @triton.jit
-def _variance(state: State, count: tl.tensor, CORRECTION: tl.constexpr) -> tl.tensor:
-    variance, scale = _scaled_variance(state, count, CORRECTION)
+def _variance(state: State, count: tl.tensor, correction: tl.tensor) -> tl.tensor:
+    variance, scale = _scaled_variance(state, count, correction)
     return variance * scale * scale
 
 
 @triton.jit
-def _deviation(state: State, count: tl.tensor, CORRECTION: tl.constexpr) -> tl.tensor:
-    variance, scale = _scaled_variance(state, count, CORRECTION)
+def _deviation(state: State, count: tl.tensor, correction: tl.tensor) -> tl.tensor:
+    variance, scale = _scaled_variance(state, count, correction)
     return square_root(variance) * scale
 
 
 @triton.jit
-def _mean(state: State) -> Value:
-    real = state[1] + state[2] * binade(state[1])[0]
-    if len(state) == 8:
-        return real, state[5] + state[6] * binade(state[5])[0]
+def _real_mean(state: State) -> tl.tensor:
+    count, scale, anchor, offset, _ = state
+    mean = tl.where(tl.abs(anchor) < float("inf"), anchor + offset, anchor)
+    return tl.where(count == 0, float("nan"), mean * scale)
+
+
+@triton.jit
+def _mean(state: State, count: tl.tensor) -> Value:
+    if len(state) > _PARTS:
+        return _real_mean(state[:_PARTS]), _real_mean(state[_PARTS:])
     else:
-        return real
+        return _real_mean(state)
 
 
 @triton.jit
-def _variance_and_mean(state: State, count: tl.tensor, CORRECTION: tl.constexpr) -> tl.tuple:
-    return _variance(state, count, CORRECTION), _mean(state)
+def _centre(state: State) -> tl.tuple:
+    """The anchor and the offset, unscaled."""
+    anchor, offset = state[2] * state[1], state[3] * state[1]
+    if len(state) > _PARTS:
+        return (anchor, state[7] * state[6]), (offset, state[8] * state[6])
+    else:
+        return anchor, offset
 
 
 @triton.jit
-def _deviation_and_mean(state: State, count: tl.tensor, CORRECTION: tl.constexpr) -> tl.tuple:
-    return _deviation(state, count, CORRECTION), _mean(state)
+def _variance_and_centre(state: State, count: tl.tensor, correction: tl.tensor) -> tl.tuple:
+    return (_variance(state, count, correction),) + _centre(state)
 
 
-def spread(takes_root: bool, is_complex: bool, with_mean: bool) -> Reducer:
-    """Its parameter is the correction."""
-    finalisers = [[_variance, _variance_and_mean], [_deviation, _deviation_and_mean]]
-    return Reducer(
-        identity=(0,) * (8 if is_complex else 4),
-        fold=_fold,
-        combine=_combine,
-        finalise=finalisers[takes_root][with_mean],
-        indexed=False,
-    )
+@triton.jit
+def _deviations_and_centre(state: State, count: tl.tensor, correction: tl.tensor) -> tl.tuple:
+    deviation = _deviation(state, count, correction)
+    return (deviation,) + _centre(state) + (deviation,)
+
+
+def mean(is_complex: bool) -> Reducer:
+    """It costs nothing beside a spread, whose state it shares."""
+    identity = (0,) * _PARTS.value * (1 + is_complex)
+    return Reducer(identity=identity, fold=_fold, combine=_combine, finalise=_mean, indexed=False)
+
+
+def spread(takes_root: bool, is_complex: bool, for_gradient: bool) -> Reducer:
+    """A gradient also gets the anchor and the offset, and the root before it is rounded."""
+    finalisers = [[_variance, _variance_and_centre], [_deviation, _deviations_and_centre]]
+    return replace(mean(is_complex), finalise=finalisers[takes_root][for_gradient])

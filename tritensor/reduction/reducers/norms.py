@@ -6,7 +6,17 @@ import triton
 import triton.language as tl
 
 from tritensor.reduction.reducer import Reducer, State
-from tritensor.reduction.reducers.arithmetic import binade, extreme, maximum, minimum, square_root
+from tritensor.reduction.reducers.arithmetic import (
+    binade,
+    extreme,
+    ldexp,
+    log2_ratio,
+    maximum,
+    smaller_number,
+    square_root,
+)
+
+_MOST_DOUBLINGS = tl.constexpr(4096.0)  # More than lie between any two floats.
 
 
 @triton.jit
@@ -29,48 +39,70 @@ def _root_of_squares(state: State, count: tl.tensor) -> tl.tensor:
     return square_root(state[1]) * state[0]
 
 
-EUCLIDEAN = Reducer(
-    identity=(0, 0),
-    fold=_fold_squares,
-    combine=_combine_squares,
-    finalise=_root_of_squares,
-    indexed=False,
-)
+@triton.jit
+def _root_and_scaled_root(state: State, count: tl.tensor) -> tl.tuple:
+    return _root_of_squares(state, count), binade(state[0])[1], square_root(state[1])
+
+
+def euclidean(for_gradient: bool) -> Reducer:
+    """A gradient also gets the inverse of the scale, and the norm in units of the scale."""
+    return Reducer(
+        identity=(0, 0),
+        fold=_fold_squares,
+        combine=_combine_squares,
+        finalise=_root_and_scaled_root if for_gradient else _root_of_squares,
+        indexed=False,
+    )
 
 
 @triton.jit
-def _term(x: tl.tensor, peak: tl.tensor, ORDER: tl.constexpr) -> tl.tensor:
-    """(x / peak) ** ORDER, which is at most 1. The comparison settles 0 / 0 and inf / inf."""
-    return tl.where(x == peak, 1, tl.exp2(tl.log2(x / peak) * ORDER))
+def _term(x: tl.tensor, peak: tl.tensor, order: tl.tensor) -> tl.tensor:
+    """|x / peak| ** order, which is at most 1. A NaN lives on in the peak."""
+    exponent = log2_ratio(tl.abs(x), tl.abs(peak)) * order
+    return tl.exp2(smaller_number(exponent, tl.zeros_like(exponent)))
 
 
 @triton.jit
 def _fold_powers(
-    magnitudes: tl.tensor, indices: tl.tensor, valid: tl.tensor, ORDER: tl.constexpr
+    magnitudes: tl.tensor, indices: tl.tensor, valid: tl.tensor, order: tl.tensor
 ) -> State:
-    peak = extreme(tl.where(valid, magnitudes, 0.0 if ORDER > 0 else float("inf")), ORDER > 0)
-    return peak, tl.sum(tl.where(valid, _term(magnitudes, peak, ORDER), 0), 0)
+    """The peak takes the order's sign, so that it is always a maximum.
+
+    The state's last part hands the order to `combine`, and is 0 in the identity.
+    """
+    order = order.to(magnitudes.dtype)
+    signed = tl.where(order < 0, -magnitudes, magnitudes)
+    peak = extreme(tl.where(valid, signed, float("-inf")), True)
+    return peak, tl.sum(tl.where(valid, _term(magnitudes, peak, order), 0), 0), order
 
 
 @triton.jit
-def _combine_powers(a: State, b: State, ORDER: tl.constexpr) -> State:
-    peak = maximum(a[0], b[0]) if ORDER > 0 else minimum(a[0], b[0])
-    return peak, a[1] * _term(a[0], peak, ORDER) + b[1] * _term(b[0], peak, ORDER)
+def _combine_powers(a: State, b: State) -> State:
+    peak, order = maximum(a[0], b[0]), tl.where(a[2] == 0, b[2], a[2])
+    return peak, a[1] * _term(a[0], peak, order) + b[1] * _term(b[0], peak, order), order
 
 
 @triton.jit
-def _root_of_powers(state: State, count: tl.tensor, ORDER: tl.constexpr) -> tl.tensor:
-    peak, total = state
-    is_settled = (peak == 0) | (peak == float("inf"))
-    return tl.where(is_settled, peak, peak * tl.exp2(tl.log2(total) * (1 / ORDER)))
+def _root_and_excess(state: State, count: tl.tensor, order: tl.tensor) -> tl.tuple:
+    peak = tl.where(state[1] == 0, tl.where(order > 0, 0, float("inf")), tl.abs(state[0]))
+    # A small order makes this large, and its rounding error is the norm's relative one.
+    excess = tl.log2(state[1].to(tl.float64)) / order
+    doublings = tl.floor(tl.clamp(excess, -_MOST_DOUBLINGS, _MOST_DOUBLINGS))
+    fraction = tl.exp2(tl.clamp(excess - doublings, 0.0, 1.0)).to(peak.dtype)
+    return ldexp(peak, doublings) * fraction, peak, excess
 
 
-def power_norm(order: float) -> Reducer:
-    """Its parameter must be `order`, which is finite and not zero."""
+@triton.jit
+def _root_of_powers(state: State, count: tl.tensor, order: tl.tensor) -> tl.tensor:
+    return _root_and_excess(state, count, order)[0]
+
+
+def power_norm(for_gradient: bool) -> Reducer:
+    """For a finite order other than 0. A gradient also gets the peak, and log2(norm / peak)."""
     return Reducer(
-        identity=(0 if order > 0 else math.inf, 0),
+        identity=(-math.inf, 0, 0),
         fold=_fold_powers,
         combine=_combine_powers,
-        finalise=_root_of_powers,
+        finalise=_root_and_excess if for_gradient else _root_of_powers,
         indexed=False,
     )

@@ -1,4 +1,4 @@
-"""Sums, means and products."""
+"""Sums and means."""
 
 from dataclasses import replace
 
@@ -8,7 +8,9 @@ import triton.language as tl
 
 from tritensor.jit.elements import Value
 from tritensor.reduction.reducer import Reducer, State
-from tritensor.reduction.reducers.arithmetic import divide, multiply
+from tritensor.reduction.reducers.arithmetic import divide
+
+_HEADROOM = tl.constexpr(2.0**64)  # More than any count of values.
 
 
 @triton.jit
@@ -16,29 +18,68 @@ def _add(a: State, b: State) -> State:
     if isinstance(a, tl.tensor):
         return a + b
     else:
-        return a[0] + b[0], a[1] + b[1]
+        total: tl.tuple = ()
+        for part in tl.static_range(len(a)):
+            total += (a[part] + b[part],)
+        return total
 
 
 @triton.jit
-def _average(total: State, count: tl.tensor) -> Value:
-    if isinstance(total, tl.tensor):
-        return divide(total, count)
+def _add_before_widening(values: Value, indices: tl.tensor, valid: tl.tensor) -> State:
+    if isinstance(values, tl.tensor):
+        return tl.sum(tl.where(valid, values, 0), 0)
     else:
-        return divide(total[0], count), divide(total[1], count)
+        return [tl.sum(tl.where(valid, part, 0), 0) for part in values]
 
 
 @triton.jit
-def _add_before_widening(values: tl.tensor, indices: tl.tensor, valid: tl.tensor) -> State:
-    return tl.sum(tl.where(valid, values, 0), 0)
+def _in_float32(total: State, count: tl.tensor) -> Value:
+    if isinstance(total, tl.tensor):
+        return total.to(tl.float32)
+    else:
+        return [part.to(tl.float32) for part in total]
+
+
+@triton.jit
+def _add_twice(values: Value, indices: tl.tensor, valid: tl.tensor) -> State:
+    if isinstance(values, tl.tensor):
+        values = (values,)
+    state: tl.tuple = ()
+    for part in tl.static_range(len(values)):
+        present = tl.where(valid, values[part], 0)
+        state += (tl.sum(present, 0), tl.sum(present * (1 / _HEADROOM), 0))
+    return state
+
+
+@triton.jit
+def _average(total: tl.tensor, shrunk: tl.tensor, count: tl.tensor) -> tl.tensor:
+    is_finite = tl.abs(total) < float("inf")
+    return divide(tl.where(is_finite, total, shrunk), count) * tl.where(is_finite, 1.0, _HEADROOM)
+
+
+@triton.jit
+def _mean(state: State, count: tl.tensor) -> Value:
+    if isinstance(state, tl.tensor):
+        return divide(state, count)
+    elif len(state) == 2:
+        return _average(state[0], state[1], count)
+    else:
+        return _average(state[0], state[1], count), _average(state[2], state[3], count)
 
 
 SUM = Reducer(identity=0, combine=_add, indexed=False)
-MEAN = replace(SUM, finalise=_average)
-PROD = Reducer(identity=1, combine=multiply, indexed=False)
-
 COMPLEX_SUM = replace(SUM, identity=(0, 0))
-COMPLEX_MEAN = replace(MEAN, identity=(0, 0))
-COMPLEX_PROD = replace(PROD, identity=(1, 0))
 
 # For integers of at most 16 bits, whose chunks cannot overflow int32.
 NARROW_SUM = replace(SUM, fold=_add_before_widening, state_dtypes=(torch.int64,))
+
+# For float32, whose rounding errors then stay those of one chunk, however many there are.
+LONG_SUM = replace(NARROW_SUM, finalise=_in_float32, state_dtypes=(torch.float64,))
+LONG_COMPLEX_SUM = replace(LONG_SUM, identity=(0, 0), state_dtypes=(torch.float64,) * 2)
+
+# Beside the sum runs one of shrunk values, which stands in if the first overflows.
+MEAN = replace(SUM, identity=(0, 0), fold=_add_twice, finalise=_mean)
+COMPLEX_MEAN = replace(MEAN, identity=(0,) * 4)
+
+# For values so far below the accumulator's limit that their sum cannot overflow.
+NARROW_MEAN = replace(SUM, finalise=_mean)

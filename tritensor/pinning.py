@@ -1,0 +1,172 @@
+"""Pins a user's function, or reducer, to what it means at the moment of a call.
+
+Triton tells functions apart by name, and reads their globals only once. A pinned copy has the
+constants and helpers that the original reads now, and a digest of all that in its name. Equal
+contents give the same copy, so every cache further on can compare functions by identity.
+"""
+
+import ast
+import copy
+import dataclasses
+import functools
+import hashlib
+import inspect
+import textwrap
+import weakref
+from collections.abc import Callable
+from types import CellType, FunctionType, ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+import triton
+import triton.language as tl
+from torch.compiler import is_dynamo_compiling
+from torch.utils.weak import WeakIdKeyDictionary
+from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.jit import JITCallable
+
+from tritensor.reduction.reducer import Reducer
+
+T = TypeVar("T")
+
+_FUNCTIONS = (JITCallable, InterpretedFunction)
+_ABSENT = object()
+
+
+class _Pin(NamedTuple):
+    copy: Any
+    reads: list[tuple[Callable[[], Any], Any]]
+    """How each value that went into the copy was read, and what that gave."""
+
+
+_pins = WeakIdKeyDictionary()
+_by_digest: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+
+def pinned(original: T) -> T:
+    """Anything but a `@triton.jit` function or a `Reducer` is returned as it is."""
+    # Dynamo could not trace this, so `integration.dynamo` does the pinning.
+    if is_dynamo_compiling() or not isinstance(original, (Reducer, *_FUNCTIONS)):
+        return original
+    pin = _pins.get(original)
+    if pin is None or any(read() is not value for read, value in pin.reads):
+        snapshot = _Snapshot()
+        pin = _pins[original] = _Pin(snapshot.of_root(original), snapshot.reads)
+    return pin.copy
+
+
+class _Snapshot:
+    def __init__(self) -> None:
+        self.reads: list[tuple[Callable[[], Any], Any]] = []
+        self._text: list[str] = []
+        self._functions: dict[int, Any] = {}
+        self._owners: list[Any] = []
+        """The objects whose attributes are being read, which may refer to each other."""
+
+    def of_root(self, root: Any) -> Any:
+        if isinstance(root, Reducer):
+            fields = {k: v for k, v in vars(root).items() if isinstance(v, _FUNCTIONS)}
+            return dataclasses.replace(root, **{k: self.of_root(v) for k, v in fields.items()})
+        self._text, self._functions = [], {}
+        function = self._of(root, frozenset())
+        digest = hashlib.sha256(repr(self._text).encode()).hexdigest()[:20]
+        for number, own in enumerate(self._functions.values()):
+            own.hash = f"{digest}_{number}"
+            own.__qualname__ = own.fn.__qualname__ = f"{own.fn.__name__}_{own.hash}"
+        return _by_digest.setdefault(digest, function)
+
+    def _read(self, attributes: frozenset[str], read: Callable[..., Any], *arguments: Any) -> Any:
+        value = read(*arguments)
+        if not inspect.ismethod(value) and not inspect.isbuiltin(value):  # New at every read.
+            self.reads.append((functools.partial(read, *arguments), value))
+        return self._of(value, attributes)
+
+    def _of(self, value: Any, attributes: frozenset[str]) -> Any:
+        """A copy of a value, of which the function at hand reads at most these attributes."""
+        self._text.append(type(value).__name__)
+        if isinstance(value, tl.constexpr):
+            return tl.constexpr(self._read(attributes, getattr, value, "value"))
+        if value is _ABSENT:
+            return value
+        if _is_tritons(value):
+            self._text.append(getattr(value, "__name__", None) or repr(value))
+            return value
+        if isinstance(value, _FUNCTIONS):
+            return self._of_function(value)
+        if isinstance(value, (tuple, list, dict)):
+            return self._of_container(value, attributes)
+        self._text.append(value.__name__ if isinstance(value, ModuleType) else repr(value))
+        if not hasattr(value, "__dict__") or any(value is own for own in self._owners):
+            return value
+        self._owners.append(value)
+        names = sorted(name for name in attributes if hasattr(value, name))
+        self._text += names
+        members = {name: self._read(attributes, getattr, value, name) for name in names}
+        self._owners.pop()
+        if isinstance(value, ModuleType):
+            value = ModuleType(value.__name__)
+            vars(value).update(members)
+        return value
+
+    def _of_container(self, value: Any, attributes: frozenset[str]) -> Any:
+        keys = list(value) if isinstance(value, dict) else range(len(value))
+        self._text.append(repr(getattr(value, "_fields", keys)))
+        self._read(attributes, len, value)
+        items = [self._read(attributes, _item, value, key) for key in keys]
+        if isinstance(value, dict):
+            return dict(zip(keys, items, strict=True))
+        return value._make(items) if hasattr(value, "_fields") else type(value)(items)
+
+    def _of_function(self, function: Any) -> Any:
+        if id(function) in self._functions:
+            self._text.append(str(list(self._functions).index(id(function))))
+            return self._functions[id(function)]
+        fn, is_interpreted = function.fn, isinstance(function, InterpretedFunction)
+        source = textwrap.dedent(inspect.getsource(fn)) if is_interpreted else function.src
+        self._text.append(source)
+
+        scope = {"__name__": fn.__module__, "tl": tl}
+        cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+        own_cells = {name: CellType() for name in cells}
+        own_fn = FunctionType(fn.__code__, scope, fn.__name__, None, tuple(own_cells.values()))
+        own_fn.__annotations__ = fn.__annotations__
+        if is_interpreted:
+            own = InterpretedFunction(own_fn)
+        else:  # Not decorated again, since the file may have changed.
+            own = copy.copy(function)
+            own.fn, own.__globals__, own.used_global_vals = own_fn, scope, {}
+        self._functions[id(function)] = own
+
+        names, attributes = _free_names(source)
+        own_fn.__defaults__ = self._of(fn.__defaults__, attributes)
+        for name in names:
+            self._text.append(name)
+            if name in cells:
+                scope[name] = self._read(attributes, getattr, cells[name], "cell_contents")
+                own_cells[name].cell_contents = scope[name]
+            elif (value := self._read(attributes, _item, fn.__globals__, name)) is not _ABSENT:
+                scope[name] = value
+        return own
+
+
+def _item(container: Any, key: Any) -> Any:
+    try:
+        return container[key]
+    except LookupError:
+        return _ABSENT
+
+
+def _is_tritons(value: Any) -> bool:
+    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+    if isinstance(value, InterpretedFunction):
+        home = value.fn.__module__
+    return str(home).partition(".")[0] == triton.__name__
+
+
+def _free_names(source: str) -> tuple[list[str], frozenset[str]]:
+    """The names that a function's source reads but does not bind, and the attributes."""
+    nodes = list(ast.walk(ast.parse(source)))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    attributes = frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute))
+    return sorted({node.id for node in names} - bound), attributes

@@ -1,0 +1,57 @@
+"""Gives float64 products the full rate of Hopper's tensor cores, where Triton does not.
+
+Triton 3.8 multiplies float64 by `mma.m8n8k4`, which runs at half of that rate. `mma.m16n8k4` is
+two of those that share their second operand, with the same value in each thread's registers. So
+pairs can be joined in the PTX, whatever the layouts, and the sums stay in the same order.
+"""
+
+import re
+from typing import NamedTuple
+
+_NARROW = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
+_WIDE = _NARROW.replace("m8n8k4", "m16n8k4")
+_OPERAND = re.compile(r"\{([^}]*)\}")
+_REGISTER = re.compile(r"%\w+")
+_ENDS_BLOCK = re.compile(r"\bbra\b|^\s*\$?\w+:")
+
+
+class _Mma(NamedTuple):
+    """d = a b + c."""
+
+    line: int
+    d: str
+    a: str
+    b: str
+    c: str
+
+
+def join_pairs(ptx: str) -> str:
+    """Each pair takes the place of its second half, unless the first is needed before then."""
+    if _NARROW not in ptx:
+        return ptx
+    lines = ptx.split("\n")
+    waiting: dict[str, _Mma] = {}  # By their second operand.
+    for number, line in enumerate(lines):
+        if _ENDS_BLOCK.search(line):
+            waiting.clear()
+        is_mma = line.lstrip().startswith(_NARROW)
+        registers = _REGISTER.findall(line)
+        # What a line writes comes first. A product only reads its a and b, which others share.
+        touched = set(registers)
+        written = set(registers[:2]) if is_mma else touched
+        for b, earlier in list(waiting.items()):
+            if touched & _registers(earlier.d) or written & _registers(*earlier[2:]):
+                del waiting[b]
+        if not is_mma:
+            continue
+        second = _Mma(number, *(own.strip() for own in _OPERAND.findall(line)))
+        if (first := waiting.pop(second.b, None)) is None:
+            waiting[second.b] = second
+            continue
+        d, a, c = (f"{{ {first[i]}, {second[i]} }}" for i in (1, 2, 4))
+        lines[first.line], lines[number] = "", f"\t{_WIDE} {d}, {a}, {{ {second.b} }}, {c};"
+    return "\n".join(lines)
+
+
+def _registers(*operands: str) -> set[str]:
+    return set(_REGISTER.findall(" ".join(operands)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -18,9 +18,9 @@ from tritensor.runtime.device import INTERPRETED
 
 torch.set_num_threads(1)
 
-# Seeded. A first example compiles kernels, so none has a deadline.
+# Seeded. A first example compiles kernels, so none has a deadline, and a quick run shrinks none.
 _seeded = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("quick", _seeded, max_examples=4)
+settings.register_profile("quick", _seeded, max_examples=4, phases=[Phase.generate])
 settings.register_profile("thorough", _seeded, max_examples=200)
 settings.load_profile("quick")
 

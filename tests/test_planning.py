@@ -1,9 +1,11 @@
 """Plans, for GPUs that need not be present."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import workloads
-from support import A100, H100, L4, meta, random
+from support import A100, GPUS, H100, L4, meta, random
 
 import tritensor as tt
 from tritensor.autotuning import trials
@@ -104,3 +106,20 @@ def test_a_plain_product_is_row_major():
     assert plan_of(tt.einsum, "bik,bkj->bij", meta(3, 100, 70), meta(3, 70, 9000)).problem.results[
         0
     ].strides == (900000, 9000, 1)
+
+
+@pytest.mark.parametrize("invariant", [False, True])
+@pytest.mark.parametrize("device", GPUS.values(), ids=lambda device: device.name)
+def test_float32_is_split_only_where_tensor_cores_are_fast_enough(device, invariant):
+    function = tt.batch_invariant()(tt.matmul) if invariant else tt.matmul
+    plan = plan_of(function, meta(4096, 4096), meta(4096, 4096), device=device)
+    assert plan.details["tile"].endswith("ieee" if device.capability in (89, 120) else "bfloat16x6")
+
+
+@pytest.mark.parametrize("device", GPUS.values(), ids=lambda device: device.name)
+def test_without_memory_a_plan_needs_only_a_flag_for_each_tile(device):
+    for case in workloads.contractions()[::5] + workloads.fused():
+        for problem in problems_of(case.call, *case.inputs(META)):
+            plan = make_plan(problem, replace(device, scratch_limit=0))
+            # A half product this deep must be split for its accuracy.
+            assert plan.scratch_bytes <= plan.layout.tiles or problem.sizes[3] > 2**16

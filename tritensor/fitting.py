@@ -21,11 +21,13 @@ def prepare(problem: Problem, gpu: Device, device: torch.device) -> launcher.Run
 def _prepare(plan: Plan, gpu: Device, device: torch.device, shrinks: int) -> launcher.Runner:
     @functools.cache
     def with_less_scratch() -> launcher.Runner | None:
-        limited = replace(gpu, scratch_limit=plan.scratch_bytes // 2)
-        other = make_plan(plan.problem, limited)
-        if other.scratch_bytes >= plan.scratch_bytes:
-            return None
-        return _prepare(other, limited, device, _MOST_SHRINKS)
+        limited = replace(gpu, scratch_limit=plan.scratch_bytes)
+        while limited.scratch_limit:  # Padding is not counted, so one halving may change nothing.
+            limited = replace(limited, scratch_limit=limited.scratch_limit // 2)
+            other = make_plan(plan.problem, limited)
+            if other.scratch_bytes < plan.scratch_bytes:
+                return _prepare(other, limited, device, _MOST_SHRINKS)
+        return None
 
     try:
         return launcher.prepare(plan.program, device, with_less_scratch)

@@ -69,8 +69,10 @@ def of_new(shape: tuple[int, ...], like: Tensor) -> Signature:
 def integers(values: Iterable[Any], role: str) -> tuple[int, ...]:
     """Plain ints, which look-ups can tell from the floats and bools that equal them."""
     values = tuple(values)
-    if any(isinstance(value, bool) or not hasattr(value, "__index__") for value in values):
-        raise TypeError(f"{role} must consist of ints, got {values}")
+    for value in values:
+        # Dynamo can tell that a symbolic size is an int, but not what attributes it has.
+        if isinstance(value, bool) or not (isinstance(value, int) or hasattr(value, "__index__")):
+            raise TypeError(f"{role} must consist of ints, got {values}")
     return tuple(map(operator.index, values))
 
 

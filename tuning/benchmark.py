@@ -41,6 +41,7 @@ def main() -> int:
     wanted = [job for job in wanted if _matches(arguments.only, job)]
     if not wanted:
         sys.exit(f"No case matches {arguments.only!r}.")
+    baseline = arguments.baseline and arguments.baseline.read_bytes()
     gpu = require_gpu()
     rows = jobs.run(wanted, min(arguments.workers, len(wanted)))
 
@@ -53,6 +54,8 @@ def main() -> int:
     if ratios := report.group_ratios(rows):
         charts.benchmark_chart(ratios, gpu.name, arguments.results / "benchmark.png")
     print(report.cases_table(rows), *report.summaries(rows), sep="\n\n")
+    if baseline:
+        print(f"\n{report.comparison_table(rows, json.loads(baseline)['cases'])}")
 
     wrong = report.wrong(rows)
     if wrong:
@@ -91,6 +94,7 @@ def _parse_arguments() -> argparse.Namespace:
         default=Path(__file__).parent / "results",
         help="folder for the JSON and the chart",
     )
+    add("--baseline", type=Path, metavar="JSON", help="another run, to compare with group by group")
     return parser.parse_args()
 
 

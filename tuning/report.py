@@ -254,3 +254,21 @@ def targets_table(rows: Sequence[Row]) -> str:
             lines.append([name, len(own), measure.name, target, figure, "yes" if is_met else "no"])
     headers = ["cases", "count", "measure", "target", "measured", "met"]
     return tabulate(lines, headers, "github", floatfmt=("", "", "", "g", ".2f"))
+
+
+def comparison_table(rows: Sequence[Row], baseline: Sequence[Row]) -> str:
+    """tritensor's time over its time in another run, and its least speed-up over torch."""
+    earlier = {(row["family"], row["name"]): _time(row) for row in baseline}
+    shared = [row for row in rows if (row["family"], row["name"]) in earlier]
+    lines = [
+        [
+            name,
+            statistics.geometric_mean(
+                _time(row) / earlier[row["family"], row["name"]] for row in own
+            ),
+            min(map(_speed_up, own)),
+        ]
+        for name, selection in (_GROUPS | {name: (name,) for name in INTERFACES}).items()
+        if (own := _select(shared, *selection))
+    ]
+    return tabulate(lines, ["cases", "time / baseline", "least speed-up"], "github", floatfmt=".2f")

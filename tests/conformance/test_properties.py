@@ -1,8 +1,8 @@
 """Random calls against a float64 reference.
 
 Each *family* fixes what a kernel is compiled for: dtype, statistics, order of axes, alignment and
-launch configuration. Within it, hypothesis draws what is not: sizes, strides, offsets and values. It also
-draws the route: a plain call, one under `batch_invariant()`, or a graph with dynamic shapes.
+launch configuration. Within it, hypothesis draws what is not: sizes, strides, offsets and values.
+It also draws the route: plain, under `batch_invariant()`, or compiled with dynamic shapes.
 """
 
 import math

@@ -12,6 +12,7 @@ from support import (
     FLOAT8,
     FLOATS,
     INTEGERS,
+    L4,
     assert_close,
     assert_einsum,
     assert_equal,
@@ -25,6 +26,7 @@ from support import (
 import tritensor as tt
 from tritensor.autotuning import trials
 from tritensor.autotuning.keys import make_config
+from tritensor.contraction.plan import rates
 from tritensor.contraction.plan.costs import Strategy
 from tritensor.runtime.device import describe
 
@@ -214,3 +216,14 @@ def test_tf32_rounds_to_the_nearest(strategy, force_strategy):
         result, rounded = tt.matmul(a, b), tt.matmul(special, torch.ones_like(a[:1]))
     assert (wide(result) / (wide(a) @ wide(b)) - 1).mean().abs() < 2e-5
     assert_equal(rounded[:, 0], [1 + 2.0**-10, -torch.inf, torch.nan])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=str)
+def test_plain_float32_as_a_geforce_card_gets_it(dtype, force_strategy, monkeypatch):
+    force_strategy(DIRECT)
+    geforce = rates.of(L4)
+    monkeypatch.setattr(rates, "of", lambda device: geforce)
+    side = 1030 if DEVICE.type == "cuda" else 70
+    a, b = random(side, 2 * side, dtype=dtype), random(2 * side, side, dtype=dtype)
+    assert "ieee" in tt.explain(tt.matmul, a, b).details["tile"]
+    assert_einsum(tt.matmul(a, b), MATMUL, a, b)

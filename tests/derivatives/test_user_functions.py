@@ -135,3 +135,9 @@ def test_second_and_complex_derivatives_are_refused():
         slope.sum().backward()
     with pytest.raises(NotImplementedError, match="only on real values"):
         tt.reduce(x.cfloat(), "sum", map=real_part, derivative=real_part)
+
+
+def test_the_gradient_of_logsumexp_over_large_mapped_values():
+    x, y = random(3, 64).abs() * 1e5, tensor(0.7)
+    (result,) = gradients(lambda x: tt.reduce((x, y), "logsumexp", 1, **MAP), x)
+    assert_close(result, *gradients(lambda x: (x * x * wide(y)).amax(1), wide(x)))

@@ -231,3 +231,16 @@ def test_norms_of_extreme_orders(reduce, values, order):
         torch.linalg.vector_norm(wide(x) / 2**20, order) * 2**20,
         roundings=8 + 8 / abs(order),
     )
+
+
+@pytest.mark.parametrize(
+    ("initial", "peak", "index", "number"),
+    [(1, 7, 6000, 7), (7, 7, 6000, 7), (9, 9, -1, 9), (nan, nan, -1, 7)],
+)
+def test_initial_takes_part_once_the_splits_are_merged(reduce, initial, peak, index, number):
+    x = scattered([0, 7, 7, 7], 1)
+    for position, expected in enumerate((peak, index, number)):
+        results = reduce(
+            lambda x, dim, i=position: tt.reduce(x, ("max", "nanmax"), dim, initial=initial)[i], x
+        )
+        assert_equal(results, expected)

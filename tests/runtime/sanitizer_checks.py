@@ -48,7 +48,7 @@ for dtype, lead, (m, n, k), strategy in (
     (torch.float32, 1, (131, 67, 77), costs.Strategy()),
     (torch.float32, 3, (131, 67, 301), costs.Strategy((True, True), probes=True)),
 ):
-    costs.choose_strategy = lambda problem, own=strategy: own
+    costs.choose_strategy = lambda problem, device, own=strategy: own
     dispatch.forget_plans()
     a, b = ragged(m, k, dtype=dtype, lead=lead), ragged(k, n, dtype=dtype, lead=lead)
     run(tt.matmul, a, b)

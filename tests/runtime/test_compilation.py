@@ -12,7 +12,6 @@ from tritensor.explaining import problems_of
 from tritensor.planning import make_plan
 from tritensor.runtime import compiler
 
-
 CHECKS = Path(__file__).with_name("compile_checks.py")
 
 

@@ -4,9 +4,10 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support import assert_close, assert_einsum, random, wide
+from support import assert_close, assert_einsum, force_config, random, wide
 
 import tritensor as tt
+from tritensor.autotuning.keys import make_config
 from tritensor.runtime import interpreter, launcher
 from tritensor.runtime.device import INTERPRETED
 
@@ -69,9 +70,14 @@ def test_a_plan_that_does_not_fit_is_made_smaller(monkeypatch):
             raise triton.OutOfResources(768, 512, "tensor memory")
         return real_prepare(program, *arguments)
 
-    a, real_prepare = random(512, 128, dtype=torch.float16), launcher.prepare
+    a, real_prepare = (
+        random(512 if INTERPRETED else 2**16, 128, dtype=torch.float16),
+        launcher.prepare,
+    )
     monkeypatch.setattr(launcher, "prepare", prepare)
-    tiles, most = [], 8
+    sizes = {"BLOCK_SIZE": 128, "ELEMENTS_PER_THREAD": 64, "BLOCK_DEPTH": 64, "BLOCKS_PER_SM": 1}
+    force_config(monkeypatch, make_config(3, **sizes, PERSISTENT=0))
+    tiles, most = [], 16
     assert_einsum(tt.matmul(a, a[:128]), "ij,jk", a, a[:128])
     assert tiles[0] > most == tiles[-1]
     most = 0

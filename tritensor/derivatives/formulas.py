@@ -178,7 +178,8 @@ def power_slope(
     """(|x| / norm) ** exponent, where the norm is `peak * 2**excess`."""
     is_flat = (x == 0) | (peak == 0)
     share = log2_ratio(tl.abs(tl.where(is_flat, 1, x)), tl.where(is_flat, 1, peak)) - excess
-    return tl.where(is_flat, 0, g * sign(x) * tl.exp2(tl.where(is_flat, 0, share) * exponent))
+    root = tl.exp2(tl.where(is_flat, 0, share) * exponent * 0.5)  # A GPU's gives no subnormals.
+    return tl.where(is_flat, 0, g * sign(x) * root * root)
 
 
 @triton.jit

@@ -42,7 +42,7 @@ def _value(variable: Any) -> Any:
     if isinstance(variable, variables.TupleVariable):
         return tuple(map(_value, variable.items))
     if isinstance(variable, variables.SymNodeVariable):
-        value = variable.evaluate_expr()
+        value: Any = variable.evaluate_expr()
     elif isinstance(variable, TritonKernelVariable):
         value = variable.kernel
     elif isinstance(variable, variables.UserDefinedObjectVariable):

@@ -12,7 +12,7 @@ _NARROW = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
 _WIDE = _NARROW.replace("m8n8k4", "m16n8k4")
 _OPERAND = re.compile(r"\{([^}]*)\}")
 _REGISTER = re.compile(r"%\w+")
-_ENDS_BLOCK = re.compile(r"\bbra\b|^\s*\$?\w+:")
+_ENDS_BLOCK = re.compile(r"\bbra\b|^\$L__BB\w+:")
 
 
 class _Mma(NamedTuple):

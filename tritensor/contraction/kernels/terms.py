@@ -84,7 +84,12 @@ def multiply_add(
     """Add the product of two tiles to the accumulator: one tile, or a complex number's two."""
     TERMS: tl.constexpr = PRODUCT.arithmetic.terms
     zero = tl.zeros_like(totals[0])
-    if PRODUCT.arithmetic.is_complex:
+    if PRODUCT.arithmetic.is_complex and not PRODUCT.arithmetic.promotes:
+        real = _dot((-a[1],), b[1:], _dot(a[:1], b[:1], totals[0], PANEL, PRODUCT), PANEL, PRODUCT)
+        return real, _dot(
+            a[1:], b[:1], _dot(a[:1], b[1:], totals[1], PANEL, PRODUCT), PANEL, PRODUCT
+        )
+    elif PRODUCT.arithmetic.is_complex:
         real = _add(totals[0], _dot(a[:TERMS], b[:TERMS], zero, 2 * PANEL, PRODUCT), 1)
         real = _add(real, _dot(a[TERMS:], b[TERMS:], zero, 2 * PANEL, PRODUCT), -1)
         imaginary = _add(totals[1], _dot(a[:TERMS], b[TERMS:], zero, 2 * PANEL + 1, PRODUCT), 1)

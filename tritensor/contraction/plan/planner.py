@@ -60,9 +60,8 @@ class ContractionPlan:
 
     def steps_per_carry(self, depth: int) -> int:
         """For a kernel whose steps have this depth."""
-        arithmetic = self.problem.arithmetic
-        is_float32 = arithmetic.promotes and arithmetic.name != "float64"
-        return _STEPS_PER_CARRY if is_float32 and self.split_depth > _UNCARRIED_STEPS * depth else 0
+        is_long = self.split_depth > _UNCARRIED_STEPS * depth
+        return _STEPS_PER_CARRY if is_long and self.problem.arithmetic.promotes else 0
 
     def details(self) -> dict[str, str]:
         problem, (rows, columns, extra) = self.problem, self.tile

@@ -4,12 +4,14 @@ import triton
 
 from tritensor.autotuning.keys import Key, bucket, make_config
 from tritensor.contraction.plan import costs, rates
-from tritensor.contraction.problem.arithmetic import FLOAT16_SPLIT
+from tritensor.contraction.plan.tiling import SMALL_TILE, Tile
+from tritensor.contraction.problem.arithmetic import FLOAT16_SPLIT, FLOAT64
 from tritensor.contraction.problem.contraction import Contraction
 from tritensor.runtime.device import Device
 
 _ACCUMULATOR_REGISTERS = 128  # Of a thread's 255.
 _SM_ACCUMULATOR_REGISTERS = 32768  # Of an SM's 65536.
+_BRIEF_TILES_PER_SM, _BRIEF_DEPTH = 5, 1024
 _TILE_SIZES = ((256, 128), (128, 128), (256, 64), (128, 64), (256, 32), (128, 32), (128, 16))
 
 
@@ -41,6 +43,8 @@ def _tile_sizes(problem: Contraction) -> list[tuple[int, int]]:
 def heuristic(problem: Contraction, device: Device) -> triton.Config:
     problem = costs.on_device(problem, device)
     batch, m, n, depth = problem.sizes
+    if _is_brief_float64(problem, device):
+        return _config(128, SMALL_TILE**2 // 128, problem.cache_line_depth, 4, 1, False)
     registers = _registers_per_element(problem)
     # Plain tensor-core work wants one large tile an SM. Work with gaps, for splitting or for
     # the store after a short depth, wants several blocks that fill each other's.
@@ -54,12 +58,20 @@ def heuristic(problem: Contraction, device: Device) -> triton.Config:
         if fills_device and (is_steady or values <= _most_values(problem)):
             break
     if problem.arithmetic.is_complex and not rates.of(device).suits_splits:
-        values //= 2  # Plain multiply-adds hold both parts of both operands in registers too.
+        # Plain multiply-adds hold both parts of both operands in registers too.
+        values = min(values, 64 // problem.arithmetic.term_dtype.itemsize)
     blocks_per_sm = min(_SM_ACCUMULATOR_REGISTERS // (threads * values * registers), 4)
     step = problem.cache_line_depth * (2 if is_long_and_packed else 1)
     stages = 4 if registers == 1 else 3
     is_persistent = is_steady and not is_long_and_packed and min(m, n) > 64
     return _config(threads, values, step, stages, blocks_per_sm, is_persistent)
+
+
+def _is_brief_float64(problem: Contraction, device: Device) -> bool:
+    """Whether small tiles fill the device sooner than a split depth and its second launch."""
+    tiles = Tile(SMALL_TILE, SMALL_TILE).total(problem)
+    is_small = tiles <= _BRIEF_TILES_PER_SM * device.sm_count and problem.sizes[3] <= _BRIEF_DEPTH
+    return is_small and problem.arithmetic == FLOAT64
 
 
 def _most_values(problem: Contraction) -> int:

@@ -17,6 +17,7 @@ MAX_PARTIAL_BYTES = 64 * 2**20
 
 _SIDES = (256, 128, 64, 32, 16)  # TMA copies no more than 256.
 _MIN_ROWS = 64
+SMALL_TILE = 32
 _TENSOR_MEMORY = 128 * 512  # Accumulators of an SM.
 _INT32_SAFE = 2**30
 _MAX_TRUNCATED_DEPTH = 2**16  # A tensor core's truncating adds lose half precision beyond this.
@@ -82,7 +83,9 @@ def choose_tile(problem: Contraction, area: int, blocks: int, device: Device) ->
 
 def _tiles(problem: Contraction, area: int) -> Iterator[Tile]:
     _, m, n, _ = problem.sizes
-    least = {"rows": _MIN_ROWS, "columns": _SIDES[-1]}
+    # Only float64 is multiplied warp by warp on every GPU, and so can have fewer rows.
+    is_small = problem.arithmetic.name == "float64" and area <= SMALL_TILE**2
+    least = {"rows": SMALL_TILE if is_small else _MIN_ROWS, "columns": _SIDES[-1]}
     if problem.interleaved:
         role, first, second = problem.interleaved
         least[role] = max(least[role], first * second)
@@ -123,6 +126,10 @@ def split_count(problem: Contraction, tile: Tile, blocks: int, device: Device) -
         if tile.total(problem) > device.sm_count // 2:
             wanted = 1  # With a deep pipeline, half of the SMs already keep memory busy.
         wanted = max(wanted, ceil_div(depth, _MAX_TRUNCATED_DEPTH))
+    elif arithmetic.name == "float64" and (tiles := tile.total(problem)) > device.sm_count:
+        rounds = ceil_div(tiles, device.sm_count)
+        if ceil_div(tiles * wanted, device.sm_count) == rounds * wanted:
+            wanted = 1  # The busiest SM would have as much to do.
     affordable = MAX_PARTIAL_BYTES // split_bytes
     return max(min(wanted, affordable, MAX_SPLITS), _splits_against_overflow(problem))
 

@@ -58,7 +58,10 @@ class Arithmetic(Static):
 
     def like(self, other: "Arithmetic") -> "Arithmetic":
         """This arithmetic for real or complex numbers, as `other` is."""
-        return replace(self, is_complex=True, promotes=True) if other.is_complex else self
+        return self.complex() if other.is_complex else self
+
+    def complex(self) -> "Arithmetic":
+        return replace(self, is_complex=True, promotes=self.name != "float64")
 
 
 FLOAT64 = Arithmetic("float64", torch.float64)
@@ -96,4 +99,4 @@ def choose_arithmetic(
     else:
         is_small = products <= _SMALL_PRODUCTS and not computation.is_invariant
         real = IEEE if is_small else BFLOAT16_SPLIT
-    return replace(real, is_complex=True, promotes=True) if accumulator.is_complex else real
+    return real.complex() if accumulator.is_complex else real

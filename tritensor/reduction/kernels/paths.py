@@ -135,7 +135,7 @@ def outer_kernel(
                 states = _absorb(states, source, indices, needed, inside, TILE, INPUTS, JOB)
     if TILE.windowed:
         states = [_realign(parts, shift, columns.total, TILE) for parts in states]
-    states = reduce_states(halve_states(states, TILE.halvings, JOB), 1, JOB)
+    states = reduce_states(halve_states(states, TILE.halvings, JOB), 1, True, JOB)
 
     row = first_row + tl.arange(0, TILE.rows)[:, None]
     place = tl.arange(0, TILE.result_columns)[None, :]
@@ -178,7 +178,7 @@ def merge_kernel(
             parts = only_valid(parts, present, static(JOB.statistics[i]))
             merged += (combine(states[i], parts, static(JOB.statistics[i])),)
         states = merged
-    states = reduce_states(states, 0, JOB)
+    states = reduce_states(states, 0, True, JOB)
     write(states, count, parameters, outputs, offsets(result, kept), result < kept.total, JOB)
 
 
@@ -226,7 +226,7 @@ def _reduce_runs(
                     first = coordinates(slot, slots)[0].to(run.length.dtype) * TILE.vector - shift
                     inside = _in_run(tl.where(inside, first, run.length), lane, run, TILE)
                 states = _absorb(states, source, indices, needed, inside, TILE, INPUTS, JOB)
-    return reduce_states(states, 1, JOB)
+    return reduce_states(states, 1, TILE.spans_warps, JOB)
 
 
 @triton.jit

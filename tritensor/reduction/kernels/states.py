@@ -71,11 +71,36 @@ def absorb(
 
 
 @triton.jit
-def reduce_states(states: tl.tuple, AXIS: tl.constexpr, JOB: tl.constexpr) -> tl.tuple:
+def reduce_states(
+    states: tl.tuple, AXIS: tl.constexpr, ACROSS_WARPS: tl.constexpr, JOB: tl.constexpr
+) -> tl.tuple:
+    """Between warps, Triton 3.8 lets every thread store its copy of each part to one address.
+
+    So the copies must have the same bits, and each pair of states is combined in one order. An
+    extremum and its index do not depend on the order.
+    """
     reduced: tl.tuple = ()
     for i in tl.static_range(len(JOB.statistics)):
-        reduced += (reduce_parts(states[i], AXIS, combine, JOB.statistics[i]),)
+        parts = states[i]
+        if ACROSS_WARPS and len(parts) > 1 and not JOB.statistics[i].picks_index:
+            lanes = tl.arange(0, parts[0].shape[AXIS])[:, None]
+            lanes = tl.expand_dims(lanes, 0) if AXIS else lanes
+            numbered = parts + (tl.broadcast_to(lanes, parts[0].shape),)
+            reduced += (reduce_parts(numbered, AXIS, _combine_in_order, JOB.statistics[i])[:-1],)
+        else:
+            reduced += (reduce_parts(parts, AXIS, combine, JOB.statistics[i]),)
     return reduced
+
+
+@triton.jit
+def _combine_in_order(a: tl.tuple, b: tl.tuple, STATISTIC: tl.constexpr) -> tl.tuple:
+    """Each state's last part is its first lane."""
+    earlier: tl.tuple = ()
+    later: tl.tuple = ()
+    for i in tl.static_range(len(a) - 1):
+        earlier += (tl.where(a[-1] < b[-1], a[i], b[i]),)
+        later += (tl.where(a[-1] < b[-1], b[i], a[i]),)
+    return combine(earlier, later, STATISTIC) + (tl.minimum(a[-1], b[-1]),)
 
 
 @triton.jit
@@ -188,7 +213,8 @@ def _finalise(
         count = parts[-1]
     if STATISTIC.parameter == "initial":
         initial = parameters.initial.to(STATISTIC.part_types[0], bitcast=True)
-        parts = combine(parts, (initial,) + identity((), STATISTIC)[1:], STATISTIC)
+        lifted = (tl.broadcast(initial, parts[0])[0],) + identity((), STATISTIC)[1:]
+        parts = combine(parts, lifted, STATISTIC)
         count += 1
     state = _as_state(parts, STATISTIC)
     if STATISTIC.parameter == "correction":

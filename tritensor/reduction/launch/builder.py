@@ -147,9 +147,9 @@ def _inputs(problem: Reduction, device: Device) -> Inputs:
         tuple(Element.of(spec, device) for spec in problem.inputs),
         dense_inputs(problem),
         computation.masked,
-        tuple(dtype and Element(dtype) for dtype in casts),
+        tuple(None if dtype is None else Element(dtype) for dtype in casts),
         computation.map,
-        computation.mapped_cast and Element(computation.mapped_cast),
+        None if computation.mapped_cast is None else Element(computation.mapped_cast),
         computation.context,
     )
 

@@ -1,5 +1,6 @@
 """Plans a batch-invariant reduction, whose order of additions depends on the reduced size alone."""
 
+import sys
 from dataclasses import replace
 
 import triton
@@ -28,7 +29,8 @@ def configuration(problem: Reduction, device: Device) -> triton.Config:
 
 def plan(problem: Reduction, config: triton.Config, device: Device) -> ReductionPlan:
     if problem.path == "inner":
-        nominal = plans.plan(_nominal(problem), config, device)
+        unlimited = replace(device, scratch_limit=sys.maxsize)  # Fewer splits would change bits.
+        nominal = plans.plan(_nominal(problem), config, unlimited)
         return replace(nominal, problem=problem, tiles=plans.tile_count(problem, nominal.tile))
     tile = _outer_tile(problem)
     splits = min(max(count(problem.reduced) // _LINES_PER_SPLIT, 1), _MAX_OUTER_SPLITS)

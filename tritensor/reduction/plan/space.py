@@ -24,7 +24,7 @@ def key(problem: Reduction, device: Device) -> Key:
 def _weight(problem: Reduction) -> str:
     """How much state each value updates, which sets the registers and arithmetic it takes."""
     parts = len(problem.computation.part_dtypes)
-    return "light" if parts == 1 else "medium" if parts < 4 else "heavy" if parts < 6 else "many"
+    return "light" if parts == 1 else "medium" if parts < 4 else "heavy" if parts < 7 else "many"
 
 
 def heuristic(problem: Reduction, device: Device) -> triton.Config:

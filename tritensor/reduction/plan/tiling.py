@@ -60,6 +60,11 @@ class Tile(Static):
         return self.depth * self.lanes
 
     @property
+    def spans_warps(self) -> bool:
+        """Whether the lanes of one of the inner path's rows do."""
+        return self.lanes > WARP_SIZE
+
+    @property
     def result_columns(self) -> int:
         return self.state_shape[-1] // self.group
 

@@ -126,6 +126,7 @@ class Reduce(NamedTuple):
             context=self.context,
             is_unfinished=self.is_unfinished,
             is_invariant=self.is_invariant,
+            is_mapped_again=self.derivative is not None and "logsumexp" in self.wanted,
             # Floats are not rounded on their way from the map to the accumulator.
             mapped_cast=self.mapped if dtypes.is_integral(request.dtype) else None,
             parameters=statistics.parameters(resolved, request),

@@ -38,6 +38,8 @@ class Computation:
     is_unfinished: bool = False
     """Whether the results are the parts of the states."""
     is_invariant: bool = False
+    is_mapped_again: bool = False
+    """Whether a derivative will subtract the state's peak from values that it maps itself."""
     mapped_cast: torch.dtype | None = None
     """Of what the map returns."""
     parameters: Parameters = _NO_PARAMETERS
@@ -45,7 +47,7 @@ class Computation:
     @property
     def rounds_alike(self) -> bool:
         """Whether different kernels must round alike. A derivative compares what two computed."""
-        return self.is_invariant or self.context is not None
+        return self.is_invariant or self.is_mapped_again or self.context is not None
 
     @functools.cached_property
     def states(self) -> tuple[Statistic, ...]:

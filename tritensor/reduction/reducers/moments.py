@@ -18,25 +18,22 @@ from tritensor.reduction.reducer import Reducer, State
 from tritensor.reduction.reducers.arithmetic import binade, divide, square_root
 
 _PARTS = tl.constexpr(5)
-_SUM_ERROR = tl.constexpr(256.0)  # In units in the last place, more than a chunk's sum can have.
 
 
 @triton.jit
 def _fold_real(values: tl.tensor, valid: tl.tensor) -> State:
+    """Nearly equal values are a few whole units from the guess, so what cancels is exact."""
     count = count_true(valid, values).to(values.dtype)
     share = 1 / tl.maximum(count, 1)
     present = tl.where(valid, values, 0)
-    peak = tl.max(tl.abs(present), 0)
-    scale, inverse = binade(peak)
-    anchor = tl.sum(present * inverse, 0) * share
-    # Equal values must be their own anchor, for a variance of exactly 0.
-    peak = tl.where(anchor < 0, -peak, peak) * inverse
-    is_near = tl.abs(anchor - peak) < _SUM_ERROR / (1 << values.dtype.fp_mantissa_width)
-    anchor = tl.where(is_near, peak, anchor)
-    shifted = tl.where(valid, present * inverse - anchor, 0)
-    offset = tl.sum(shifted, 0) * share
-    deviations = tl.where(valid, shifted - offset, 0)
-    return count, scale, anchor, offset, tl.sum(deviations * deviations, 0)
+    scale, inverse = binade(tl.max(tl.abs(present), 0))
+    # A plain product would be fused, unrounded, into some of its uses and not into others.
+    guess = tl.fma(tl.sum(present * inverse, 0), share, tl.zeros_like(share))
+    shifted = tl.where(valid, tl.fma(present, inverse, -guess), 0)
+    total, squares = tl.sum(shifted, 0), tl.sum(shifted * shifted, 0)
+    anchor = tl.where(total == total, guess + total * share, guess)
+    offset = (total - (anchor - guess) * count) * share
+    return count, scale, anchor, offset, (squares * count - total * total) * share
 
 
 @triton.jit

@@ -87,8 +87,8 @@ def _root_and_excess(state: State, count: tl.tensor, order: tl.tensor) -> tl.tup
     peak = tl.where(state[1] == 0, tl.where(order > 0, 0, float("inf")), tl.abs(state[0]))
     # A small order makes this large, and its rounding error is the norm's relative one.
     excess = tl.log2(state[1].to(tl.float64)) / order
-    doublings = tl.floor(tl.clamp(excess, -_MOST_DOUBLINGS, _MOST_DOUBLINGS))
-    fraction = tl.exp2(tl.clamp(excess - doublings, 0.0, 1.0)).to(peak.dtype)
+    doublings = tl.floor(tl.minimum(tl.maximum(excess, -_MOST_DOUBLINGS), _MOST_DOUBLINGS))
+    fraction = tl.exp2(tl.minimum(tl.maximum(excess - doublings, 0), 1)).to(peak.dtype)
     return ldexp(peak, doublings) * fraction, peak, excess
 
 

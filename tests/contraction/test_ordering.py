@@ -9,7 +9,10 @@ import torch
 from support import assert_einsum, gradients, meta, random
 
 import tritensor as tt
+from tritensor.contraction.call import pairings
+from tritensor.contraction.call.steps import ContractionCall
 from tritensor.explaining import problems_of
+from tritensor.operation import Form, run_steps
 
 CHAIN = "ij,jk,kl,lm->im"
 SIZES = dict(zip("ijklm", (3, 4, 5, 6, 7), strict=True))
@@ -106,3 +109,34 @@ def test_a_ladder_of_64_operands_has_more_labels_than_letters():
     expected = opt_einsum.contract(text, *operands)
     for result in (tt.einsum(*pairs), tt.einsum(text, *operands)):
         torch.testing.assert_close(result, expected)
+
+
+@pytest.mark.parametrize("invariant", [False, True])
+def test_the_steps_of_random_networks_give_the_whole(invariant):
+    """Every step would compile kernels of its own, so torch runs them."""
+
+    def run(operation, inputs, out):
+        subscripts = [[label - ord("a") for label in own] for own in operation.terms]
+        pairs = [own for pair in zip(inputs, subscripts, strict=True) for own in pair]
+        output = [label - ord("a") for label in operation.equation.output]
+        present = [label for label in output if any(label in own for own in subscripts)]
+        index = tuple(slice(None) if label in present else None for label in output)
+        return [torch.einsum(*pairs, present)[index]]
+
+    for seed in range(300):
+        rng = Random(seed)
+        sizes = {label: rng.choice([1, 2, 3, 5]) for label in "abcdef"}
+        terms = ["".join(rng.sample("abcdef", rng.randint(0, 3))) for _ in range(rng.randint(3, 9))]
+        used = sorted(set("".join(terms)))
+        equation = ",".join(terms) + "->" + "".join(rng.sample(used, rng.randint(0, len(used))))
+        operands = [
+            torch.randint(-3, 4, [rng.choice([sizes[k]] * 4 + [1]) for k in term]).double()
+            for term in terms
+        ]
+        optimize = rng.choice([None, None, False, "greedy"])
+        call = ContractionCall(pairings.of_einsum, equation, None, False, optimize=optimize)
+        (result,) = run_steps(
+            call.steps(tuple(map(Form.of, operands)), invariant), run, operands, None
+        )
+        with torch.backends.opt_einsum.flags(enabled=False):
+            assert torch.equal(result, torch.einsum(equation, *operands)), equation

@@ -27,10 +27,8 @@ def as_writable(array: Any) -> Tensor:
         name = "__cuda_array_interface__" if tensor.is_cuda else "__array_interface__"
         interface = getattr(array, name, None)
         if interface is None or interface["data"][1]:
-            raise ValueError(
-                f"out= is a {type(array).__name__} that is not known to be writable: "
-                "it is read-only, or does not say"
-            )
+            kind = type(array).__name__
+            raise ValueError(f"out= ({kind}) is read-only, or does not say that it is writable")
         if not tensor.numel():
-            raise ValueError(f"out= is an empty {type(array).__name__}, which cannot be resized")
+            raise ValueError(f"out= ({type(array).__name__}) is empty, and cannot be resized")
     return tensor

@@ -1,6 +1,5 @@
 """Orders an einsum as steps of one or two operands."""
 
-import copy
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -53,10 +52,9 @@ def order(
     if count == 1:
         return (Stage((0,), equation),)
 
-    start = _Order(equation, sized, has_epilogue)
+    start = functools.partial(_Order, equation, sized, has_epilogue, is_free)
     if requested is not None:
-        return _lay_out_for_consumers(start.along(requested), count)
-    start.set_factor_aside()
+        return _lay_out_for_consumers(start().follow(requested), count)
     step_time = functools.partial(costs.step_time, dtype=dtype)
 
     def time(steps: list[Stage]) -> float:
@@ -67,60 +65,59 @@ def order(
             step_time([*map(of, own.equation.inputs)], of(own.equation.output)) for own in steps
         )
 
-    found = dict.fromkeys(paths.candidates(start.operands, output, step_time))
-    orders = [start.along(path) for path in found]
+    found = dict.fromkeys(paths.candidates(start().operands, output, step_time))
+    orders = [start().follow(path) for path in found]
     return _lay_out_for_consumers(min(orders, key=time) if orders[1:] else orders[0], count)
 
 
 class _Order:
     """Builds up steps. It starts by summing each label that only one operand has."""
 
-    def __init__(self, equation: Equation, sized: list[Sizes], has_epilogue: bool) -> None:
+    def __init__(
+        self, equation: Equation, sized: list[Sizes], has_epilogue: bool, is_free: bool
+    ) -> None:
         self._output, self._has_epilogue = equation.output, has_epilogue
         self._labels, self._sized = list(equation.inputs), list(sized)
         self._pending = list(range(len(sized)))
         self._steps: list[Stage] = []
-        self._factor: int | None = None
         for i, own in enumerate(sized):
             if not own.keys() <= self._still_needed([i]):
                 self._pending[i] = self._add_step((i,))
+        self._factor = self._final_factor() if is_free and not has_epilogue else None
+        if self._factor is not None:
+            self._pending.remove(self._factor)
 
     @property
     def operands(self) -> list[Sizes]:
-        """Those that are left to contract."""
+        """Those that a path has to contract."""
         return [self._sized[i] for i in self._pending]
 
-    def set_factor_aside(self) -> None:
-        """An operand that merely scales the result of at least two others joins the last step."""
-        for i in self._pending if len(self._pending) > 2 and not self._has_epilogue else ():
-            elsewhere = set().union(*(self._sized[other] for other in self._pending if other != i))
-            if self._sized[i].keys() <= elsewhere.intersection(self._output):
-                self._factor = i
-                self._pending.remove(i)
-                return
-
-    def along(self, path: Path) -> list[Stage]:
-        """All steps, if the path is followed from here."""
-        own = copy.copy(self)
-        own._labels, own._sized = list(self._labels), list(self._sized)
-        own._pending, own._steps = list(self._pending), list(self._steps)
+    def follow(self, path: Path) -> list[Stage]:
         for positions in path:
-            result, *others = (own._pending[position] for position in sorted(positions))
-            own._pending.append(own._pending.pop(min(positions)))
+            result, *others = (self._pending[position] for position in sorted(positions))
+            self._pending.append(self._pending.pop(min(positions)))
             for other in others:
                 pair = min(result, other), max(result, other)
-                result = own._add_step(pair)
-                own._pending = [i for i in own._pending if i not in pair] + [result]
-        *steps, last = own._steps
+                result = self._add_step(pair)
+                self._pending = [i for i in self._pending if i not in pair] + [result]
+        *steps, last = self._steps
         last = last._replace(equation=Equation(last.equation.inputs, self._output))
         if self._factor is not None:
             last = last._replace(factor=self._factor, factor_labels=self._labels[self._factor])
-        return _fuse_factors([*steps, last], own._sized, self._has_epilogue)
+        return _fuse_factors([*steps, last], self._sized, self._has_epilogue)
+
+    def _final_factor(self) -> int | None:
+        """An operand that merely scales the result of contracting at least two others."""
+        for i in self._pending if len(self._pending) > 2 else ():
+            if self._sized[i].keys() <= self._labels_beyond([i]).intersection(self._output):
+                return i
+        return None
+
+    def _labels_beyond(self, operands: Sequence[int]) -> set[int]:
+        return {label for i in self._pending if i not in operands for label in self._sized[i]}
 
     def _still_needed(self, operands: Sequence[int]) -> set[int]:
-        return set(self._output).union(
-            *(self._sized[i] for i in self._pending if i not in operands)
-        )
+        return self._labels_beyond(operands).union(self._output)
 
     def _add_step(self, operands: tuple[int, ...]) -> int:
         """Returns the number of its result."""

@@ -43,6 +43,8 @@ _PRODUCTS = {
     "float64": (26e6, "float64"),
     "ieee": (14e6, "float32"),
 }
+_HALF = Arithmetic("half", torch.float16)
+_ARITHMETIC_BY_SIZE = {4: BFLOAT16_SPLIT, 8: FLOAT64}
 
 _LAUNCH = 3.0
 # Microseconds that a lone block takes for each unit of depth, up to where the depth is split.
@@ -94,12 +96,8 @@ def step_time(
     rows, columns = sorted(sides, reverse=True)
     multiplying = products * (columns > 1) / _STREAMED_PRODUCTS
     if dtype.is_floating_point or dtype.is_complex or dtype.itemsize == 1:
-        arithmetic = {4: BFLOAT16_SPLIT, 8: FLOAT64}.get(dtype.to_real().itemsize)
-        rate = (
-            _PRODUCTS[arithmetic.name][0] / arithmetic.products
-            if arithmetic
-            else _PRODUCTS["half"][0]
-        )
+        arithmetic = _ARITHMETIC_BY_SIZE.get(dtype.to_real().itemsize, _HALF)
+        rate = _PRODUCTS[arithmetic.name][0] / arithmetic.products
         padding = max(64 / max(rows, 1), 1) * max(16 / max(columns, 1), 1)
         multiplying = min(multiplying, products * padding / rate)
     return _LAUNCH + _overlapped(moved / _MEMORY_BYTES, multiplying)
@@ -177,11 +175,8 @@ def _time(problem: Contraction, strategy: Strategy, speed: rates.Rates) -> float
             read = per_pass
         elif arithmetic.terms > 1 or arithmetic.name == "tf32":
             values = tile_count * tile[side] * padded_depth * (1 + arithmetic.is_complex)
-            multiplying += (
-                values
-                / (_SPLIT_VALUES[side] * speed.float32)
-                * _narrowness(operand) ** (1 + 0.6 * side)
-            )
+            converting = values / (_SPLIT_VALUES[side] * speed.float32)
+            multiplying += converting * _narrowness(operand) ** (1 + 0.6 * side)
         moved += read
         loading += per_pass * tiles[1 - side] * slowdown / cache
     multiplying = max(

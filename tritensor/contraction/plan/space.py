@@ -77,6 +77,8 @@ def _is_brief_float64(problem: Contraction, device: Device) -> bool:
 def _most_values(problem: Contraction) -> int:
     """Splitting into terms stalls a block, so more blocks beat a tall or a ragged wide tile."""
     n, depth = problem.sizes[2:]
+    if problem.arithmetic == FLOAT64.complex():
+        return 16  # Both parts of both operands take registers too.
     if problem.arithmetic.terms == 1:
         return 64
     is_ragged = n > 128 and 0 < n % 128 <= 64 and depth > 64

@@ -33,9 +33,11 @@ def heuristic(problem: Reduction, device: Device) -> triton.Config:
     if problem.path == "outer":
         # A block ends by combining a whole line of states, so few long-lived blocks do best.
         if is_large and _weight(problem) == "many":
-            return make(problem, 256, 128, 2, 32)
+            return make(problem, 256, 128, 1, 32)
         loads = 16 if access.vector == 1 else 8
         return make(problem, 128, min(loads * access.vector, 64), 4, 32 if is_large else 8)
+    if is_large and problem.path == "inner" and _weight(problem) == "many":
+        return make(problem, 128, 64, 4, 0)  # Long chunks and few lanes leave little to combine.
     loads = 8 if problem.path == "full" and access.itemsize >= 4 else 4
     per_thread = max(loads * access.vector, 16)
     # Whole rows in a step or two where they fit; else one wave of blocks that share them out.

@@ -83,6 +83,7 @@ def check_large_cases():
         (torch.int8, 4096, 4096, 4096),
         (torch.float32, 4096, 4096, 4096),
         (torch.float32, 256, 256, 65536),
+        (torch.float32, 65536, 128, 24),
         (torch.complex64, 4096, 4096, 4096),
         (torch.float64, 4096, 4096, 4096),
         (torch.complex128, 2048, 2048, 2048),

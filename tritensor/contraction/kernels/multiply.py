@@ -106,10 +106,12 @@ def _compute(
 @triton.jit
 def _all_finite(panels: tl.tuple) -> tl.tensor:
     """Judged by the sum, whose own overflow does no more harm than a needless repair."""
+    # The axis is kept, since for Blackwell, Triton 3.6 fails to compile a sum of a vector here.
     rows = [
-        tl.sum(totals[0] + totals[1] if len(totals) == 2 else totals[0], 1) for totals in panels
+        tl.sum(totals[0] + totals[1] if len(totals) == 2 else totals[0], 1, True)
+        for totals in panels
     ]
-    return tl.abs(tl.sum(rows[0] + rows[-1], 0)) < float("inf")
+    return tl.abs(tl.sum(rows[0] + rows[-1], 0, True).item()) < float("inf")
 
 
 @triton.jit

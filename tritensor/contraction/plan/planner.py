@@ -123,7 +123,9 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
         stages = min(stages, steps + (steps > 1))
     arithmetics = [FLOAT16_SPLIT.like(problem.arithmetic)] * strategy.probes + [problem.arithmetic]
     pipelines = {
-        arithmetic: _fit(Pipeline(depth, stages), problem, strategy, arithmetic, tile, budget)
+        arithmetic: _fit(
+            Pipeline(depth, stages), problem, strategy, arithmetic, tile, budget, device
+        )
         for arithmetic in arithmetics
     }
     # TMA pays by running ahead, which a block with a single step has no room for.
@@ -174,6 +176,7 @@ def _fit(
     arithmetic: Arithmetic,
     tile: Tile,
     budget: int,
+    device: Device,
 ) -> Pipeline:
     """Shorten a pipeline until it fits in `budget` bytes of shared memory."""
     per_stage = converted = 0
@@ -184,6 +187,9 @@ def _fit(
         is_ready = spec.dtype == arithmetic.term_dtype and not spec.negated
         if not is_packed and (not is_ready or arithmetic.needs_depth_major):
             converted += planes
+        elif device.has_tensor_memory:
+            # There each product of terms is a stage later than the last, and its planes wait.
+            converted += planes * (arithmetic.terms * (arithmetic.terms + 1) // 4)
 
     (depth, stages), least = wanted, _least_depth(arithmetic)
     if problem.computation.is_invariant and arithmetic.promotes:

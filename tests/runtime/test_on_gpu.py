@@ -160,9 +160,11 @@ def test_host_memory_is_bounded_over_100000_shapes():
 def test_the_sanitizer_finds_nothing(tool):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer on the PATH")
+    # Triton 3.8 learns what the driver offers from calls that fail. Any other failure raises.
+    options = [f"--tool={tool}", "--report-api-errors=no", "--error-exitcode=1"]
     result = run_python(
         Path(__file__).with_name("sanitizer_checks.py"),
-        under=["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"],
+        under=["compute-sanitizer", *options],
         PYTORCH_NO_CUDA_MEMORY_CACHING="1",
     )
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr

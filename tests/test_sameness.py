@@ -4,6 +4,7 @@ import math
 import runpy
 import types
 
+import numpy as np
 import pytest
 import torch
 import triton
@@ -18,7 +19,7 @@ from tritensor.runtime import compiler
 FACTOR = tl.constexpr(2)
 settings = types.ModuleType("settings")
 settings.FACTOR = tl.constexpr(2)
-TABLE = {"factor": 2}
+TABLE, ARRAY, OPTIONS = {"factor": 2}, np.full(1, 2.0), types.SimpleNamespace(factor=2)
 
 
 @triton.jit
@@ -49,6 +50,31 @@ def look_up():
 @triton.jit
 def through_a_table(x):
     return x * look_up()
+
+
+@triton.constexpr_function
+def first_element():
+    return float(ARRAY[0])
+
+
+@triton.jit
+def through_an_array(x):
+    return x * first_element()
+
+
+@triton.constexpr_function
+def factor_of(options):
+    return options.factor
+
+
+@triton.constexpr_function
+def option():
+    return factor_of(OPTIONS)
+
+
+@triton.jit
+def through_an_object(x):
+    return x * option()
 
 
 @triton.jit
@@ -84,6 +110,8 @@ def set_factor(monkeypatch):
         monkeypatch.setitem(globals(), "FACTOR", tl.constexpr(factor))
         monkeypatch.setattr(settings, "FACTOR", tl.constexpr(factor))
         monkeypatch.setitem(TABLE, "factor", factor)
+        monkeypatch.setattr(OPTIONS, "factor", factor)
+        ARRAY[0] = factor
 
     return set_to
 
@@ -124,6 +152,8 @@ CALLS = {
     "helper": lambda x: tt.reduce(x, "sum", map=through_a_helper),
     "module": lambda x: tt.reduce(x, "sum", map=through_a_module),
     "table": lambda x: tt.reduce(x, "sum", map=through_a_table),
+    "array": lambda x: tt.reduce(x, "sum", map=through_an_array),
+    "object": lambda x: tt.reduce(x, "sum", map=through_an_object),
     "reducer": lambda x: tt.reduce(x, SCALED_SUM),
     "epilogue": lambda x: tt.matmul(x, x, epilogue=scale),
 }

@@ -17,6 +17,8 @@ from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+import torch
 import triton
 import triton.language as tl
 from torch.compiler import is_dynamo_compiling
@@ -81,7 +83,7 @@ class _Snapshot:
         return self._of(value, attributes)
 
     def _of(self, value: Any, attributes: frozenset[str]) -> Any:
-        """A copy of a value, of which the function at hand reads at most these attributes."""
+        """A copy of a value. `attributes` are those that the function at hand names."""
         self._text.append(type(value).__name__)
         if isinstance(value, tl.constexpr):
             return tl.constexpr(self._read(attributes, getattr, value, "value"))
@@ -94,13 +96,22 @@ class _Snapshot:
             return self._of_function(value)
         if isinstance(value, (tuple, list, dict)):
             return self._of_container(value, attributes)
-        self._text.append(value.__name__ if isinstance(value, ModuleType) else repr(value))
-        if not hasattr(value, "__dict__") or any(value is own for own in self._owners):
+        if isinstance(value, (np.ndarray, torch.Tensor)):
+            self._read(attributes, type(value).tolist, value)  # A new list, so always read again.
             return value
+        self._text.append(value.__name__ if isinstance(value, ModuleType) else repr(value))
+        if hasattr(value, "__dict__") and not any(value is own for own in self._owners):
+            return self._of_object(value, attributes)
+        return value
+
+    def _of_object(self, value: Any, attributes: frozenset[str]) -> Any:
+        """A module is copied, for the functions in it. Any other object is only watched."""
+        names = {name for name in attributes if hasattr(value, name)}
+        if not isinstance(value, ModuleType):  # It may be handed to a helper, which reads others.
+            names |= {name for name in vars(value) if not name.startswith("_")}
+        self._text += sorted(names)
         self._owners.append(value)
-        names = sorted(name for name in attributes if hasattr(value, name))
-        self._text += names
-        members = {name: self._read(attributes, getattr, value, name) for name in names}
+        members = {name: self._read(attributes, getattr, value, name) for name in sorted(names)}
         self._owners.pop()
         if isinstance(value, ModuleType):
             value = ModuleType(value.__name__)

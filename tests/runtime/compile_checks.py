@@ -20,6 +20,7 @@ from tritensor.runtime import compiler
 DEVICE = GPUS[int(sys.argv[1])]
 VECTOR_LOAD = r"ld\.global\.(v4\.b32|v2\.b64)"
 TILE_LOAD = r"cp\.async\.(cg\.shared\.global|bulk\.tensor)"
+COMPLEX_PART_LOAD = r"cp\.async\.ca\.shared\.global"
 TENSOR_CORES = {90: r"wgmma\.mma_async", 100: r"tcgen05\.mma"}.get(DEVICE.capability, r"mma\.sync")
 FLOAT64 = {80: r"mma\.sync.*f64", 90: r"mma\.sync\.aligned\.m16n8.*f64"}.get(
     DEVICE.capability, "f64"
@@ -92,7 +93,13 @@ def check_large_cases():
         if dtype.to_real() == torch.float32 and DEVICE.capability in (89, 120):
             multiplies = r"fma\.rn\.f32"
         a, b = meta(m, k, dtype=dtype), meta(k, n, dtype=dtype)
-        check("contraction_kernel", [TILE_LOAD, multiplies], tt.matmul, a, b)
+        if dtype == torch.int8 and DEVICE.capability == 100:
+            # Triton 3.6 gives Blackwell the older instruction for integers.
+            multiplies += r"|mma\.sync.*s8"
+        load = COMPLEX_PART_LOAD if dtype == torch.complex128 else TILE_LOAD
+        # A sum of one step has no loop, so nothing is loaded ahead.
+        loads = [load] if k > 32 else []
+        check("contraction_kernel", [*loads, multiplies], tt.matmul, a, b)
     x = meta(8192, 8192, dtype=torch.bfloat16)
     for path, dim in (("full", None), ("inner", 1), ("outer", 0)):
         check(f"{path}_kernel", [r"ld\.global\.v"], tt.var_mean, x, dim)

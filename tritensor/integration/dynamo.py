@@ -54,9 +54,10 @@ def _value(variable: Any) -> Any:
         value = variable.as_python_constant()
         if not isinstance(value, float):
             return value
+    value = _identified(value)
     if variable.source is not None and not isinstance(value, int):
-        _guard(variable.source, _identified(value))
-    return _identified(value)
+        _guard(variable.source, value)
+    return value
 
 
 def _identified(value: Any) -> Any:

@@ -104,7 +104,7 @@ def _reduce(
         ),
         "count": sized_integer(values),
         "TILE": plan.tile,
-        "INPUTS": _inputs(problem, device),
+        "INPUTS": _inputs(problem, is_dense, device),
     }
     vectors = (1,) * len(specs)
     if plan.path == "outer":
@@ -140,12 +140,12 @@ def _reduce(
     )
 
 
-def _inputs(problem: Reduction, device: Device) -> Inputs:
+def _inputs(problem: Reduction, is_dense: tuple[bool, ...], device: Device) -> Inputs:
     computation = problem.computation
     casts = computation.casts + (None,) * (len(problem.inputs) - len(computation.casts))
     return Inputs(
         tuple(Element.of(spec, device) for spec in problem.inputs),
-        dense_inputs(problem),
+        is_dense,
         computation.masked,
         tuple(None if dtype is None else Element(dtype) for dtype in casts),
         computation.map,

@@ -69,6 +69,8 @@ def check_problem(problem, kernel, patterns):
         assert binary.metadata.shared <= DEVICE.shared_memory
         assert (getattr(binary.metadata, "tmem_size", 0) or 0) <= TENSOR_MEMORY_COLUMNS
         assert DEVICE.capability != 90 or "m8n8k4" not in binary.asm["ptx"]
+        if problem.inputs[0].dtype.to_real() == torch.float64:
+            assert "vec = 8, perPhase = 1, maxPhase = 2" not in binary.asm["ttgir"]
         ptx[launch.kernel.__name__] = binary.asm["ptx"]
         assert not re.search(r"\b(atom|red)\.global", binary.asm["ptx"])
     for pattern in patterns:

@@ -11,8 +11,8 @@ from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime.cache import get_cache_manager
 
 from tritensor import dtypes
+from tritensor.runtime import float64_mma
 from tritensor.runtime.device import WARP_SIZE, Device
-from tritensor.runtime.float64_mma import join_pairs
 from tritensor.runtime.program import Descriptor, Integer, Launch, Pointer
 
 _BLOCK_REGISTERS, _THREAD_REGISTERS = 65536, 255
@@ -93,11 +93,11 @@ def compile_for(specialisation: Specialisation, device: Device) -> CompiledKerne
         options["maxnreg"] = min(_BLOCK_REGISTERS // block_size, _THREAD_REGISTERS)
     target = GPUTarget("cuda", device.capability, WARP_SIZE)
     compiled = triton.compile(source, target, options)
-    original = compiled.asm.get("ptx", "")
-    if device.capability != 90 or (ptx := join_pairs(original)) == original:
+    if not (amendment := float64_mma.amendment(compiled.asm, device.capability)):
         return compiled
+    stage, text = amendment
     # The path is part of Triton's key, so it is named by the content.
-    path = get_cache_manager(hashlib.sha256(ptx.encode()).hexdigest()).put(ptx, "joined.ptx")
+    path = get_cache_manager(hashlib.sha256(text.encode()).hexdigest()).put(text, f"amended.{stage}")
     return triton.compile(source, target, options | {"ir_override": path})
 
 

@@ -12,9 +12,8 @@ if not torch.cuda.is_available():
 
 from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
 
-from tritensor import dispatch
-from tritensor.autotuning import store
-from tritensor.runtime.device import INTERPRETED
+from tritensor.core.device import INTERPRETED
+from tritensor.engine import dispatch, store
 
 torch.set_num_threads(1)
 
@@ -47,6 +46,6 @@ def pytest_runtest_setup(item):
 def fresh_state(tmp_path, monkeypatch):
     """No test sees the user's tuning cache, or plans that another test forced."""
     monkeypatch.setenv("TRITENSOR_CACHE_DIR", str(tmp_path / "cache"))
-    store.cached.cache_clear()
+    store.reread()
     dispatch.forget_plans()
     torch.manual_seed(0)

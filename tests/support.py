@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from tritensor import dispatch, dtypes
-from tritensor.autotuning import store
-from tritensor.autotuning.cases import as_tuple
-from tritensor.runtime.device import H100, INTERPRETED, Device
+from tritensor.core import dtypes
+from tritensor.core.device import H100, INTERPRETED, Device
+from tritensor.engine import dispatch, store
+from tritensor.tools.cases import as_tuple
 
 ROOT = Path(__file__).parent.parent
 DEVICE = torch.device("cpu" if INTERPRETED else "cuda")
@@ -22,7 +22,7 @@ B200 = Device("NVIDIA B200", 100, 148, 227 * 1024)
 RTX_5090 = Device("NVIDIA GeForce RTX 5090", 120, 170, 99 * 1024)
 GPUS = {gpu.capability: gpu for gpu in (A100, L4, H100, B200, RTX_5090)}
 
-KERNELS = ["contraction", "full", "inner", "merge", "outer", "pack", "repair"]
+KERNELS = ["broadcast", "contraction", "full", "inner", "merge", "outer", "pack", "repair"]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 COMPLEX = [torch.complex64, torch.complex128]
 INTEGERS = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]

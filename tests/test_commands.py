@@ -12,8 +12,8 @@ import workloads
 from support import DEVICE, ROOT, run_python
 
 import tritensor as tt
-from tritensor import cli
-from tritensor.autotuning.cases import as_tuple
+from tritensor.tools import cli
+from tritensor.tools.cases import as_tuple
 
 
 def test_the_demo_runs_each_kernel_wherever_it_is():

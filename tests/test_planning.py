@@ -1,20 +1,18 @@
 """Plans, for GPUs that need not be present."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 import workloads
 from support import A100, GPUS, H100, L4, meta, random
 
 import tritensor as tt
-from tritensor.autotuning import trials
-from tritensor.contraction.plan.costs import MAX_PACKED_BYTES
-from tritensor.contraction.plan.tiling import MAX_PARTIAL_BYTES
-from tritensor.explaining import problems_of
-from tritensor.planning import make_plan
+from tritensor.core.program import Descriptor
+from tritensor.engine.explaining import problems_of
+from tritensor.engine.planning import make_plan
+from tritensor.ops.contract.plan.costs import MAX_PACKED_BYTES
+from tritensor.ops.contract.plan.tiling import MAX_PARTIAL_BYTES
 from tritensor.runtime import launcher
-from tritensor.runtime.program import Descriptor
+from tritensor.tools import trials
 
 META = torch.device("meta")
 
@@ -120,6 +118,6 @@ def test_float32_is_split_only_where_tensor_cores_are_fast_enough(device, invari
 def test_without_memory_a_plan_needs_only_a_flag_for_each_tile(device):
     for case in workloads.contractions()[::5] + workloads.fused():
         for problem in problems_of(case.call, *case.inputs(META)):
-            plan = make_plan(problem, replace(device, scratch_limit=0))
+            plan = make_plan(problem, device._replace(scratch_limit=0))
             # A half product this deep must be split for its accuracy.
-            assert plan.scratch_bytes <= plan.layout.tiles or problem.sizes[3] > 2**16
+            assert plan.scratch_bytes <= plan.schedule.tiles or problem.sizes[3] > 2**16

@@ -12,9 +12,9 @@ import triton.language as tl
 from support import DEVICE, H100, meta, random, run_python, tensor
 
 import tritensor as tt
-from tritensor.explaining import problems_of
-from tritensor.planning import make_plan
-from tritensor.runtime import compiler
+from tritensor.engine.explaining import problems_of
+from tritensor.engine.planning import make_plan
+from tritensor.runtime.signatures import specialisation
 
 FACTOR = tl.constexpr(2)
 settings = types.ModuleType("settings")
@@ -132,7 +132,7 @@ def test_two_reducers_from_one_factory_in_one_call():
 def test_equal_functions_share_their_kernels():
     def kernels(reducer):
         (problem,) = problems_of(tt.reduce, meta(100), reducer)
-        return set(map(compiler.specialise, make_plan(problem, H100).program.launches))
+        return set(map(specialisation, make_plan(problem, H100).program.launches))
 
     assert kernels(scaled_sum(2)) == kernels(scaled_sum(2)) != kernels(scaled_sum(2.0))
 
@@ -234,5 +234,5 @@ def test_a_new_number_needs_no_new_kernel(call):
     kernels = set()
     for number in (3, 0.5, -1.5, float("nan"), float("nan")):
         (problem,) = problems_of(call, meta(100), number)
-        kernels.update(map(compiler.specialise, make_plan(problem, H100).program.launches))
+        kernels.update(map(specialisation, make_plan(problem, H100).program.launches))
     assert len(kernels) == 1

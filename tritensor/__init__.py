@@ -1,44 +1,49 @@
 """Autotuned Triton kernels for tensor reductions and contractions on PyTorch tensors."""
 
-from tritensor.autotuning.online import autotune
-from tritensor.contraction.call.api import contract, einsum, matmul, tensordot, transpose
-from tritensor.explaining import explain
-from tritensor.integration.accelerate import accelerate
-from tritensor.integration.invariance import batch_invariant
-from tritensor.reduction.call.api import (
-    all,
+from tritensor.api.accelerate import accelerate
+from tritensor.api.contractions import contract, einsum, matmul, tensordot, transpose
+from tritensor.api.reductions.extrema import (
     amax,
     amin,
     aminmax,
-    any,
     argmax,
     argmin,
-    count_nonzero,
-    logsumexp,
     max,
-    mean,
     min,
     nanargmax,
     nanargmin,
     nanmax,
-    nanmean,
     nanmin,
-    nanprod,
+)
+from tritensor.api.reductions.general import reduce
+from tritensor.api.reductions.spreads import (
     nanstd,
-    nansum,
     nanvar,
-    prod,
-    reduce,
     std,
     std_mean,
-    sum,
     var,
     var_mean,
     vector_norm,
 )
-from tritensor.reduction.reducer import Reducer
+from tritensor.api.reductions.sums import (
+    all,
+    any,
+    count_nonzero,
+    logsumexp,
+    mean,
+    nanmean,
+    nanprod,
+    nansum,
+    prod,
+    sum,
+)
+from tritensor.core.version import VERSION
+from tritensor.engine.explaining import explain
+from tritensor.pytorch.invariance import batch_invariant
+from tritensor.reducers.reducer import Reducer
+from tritensor.tools.online import autotune
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "Reducer",

@@ -1,5 +1,5 @@
 import sys
 
-from tritensor.cli import main
+from tritensor.tools.cli import main
 
 sys.exit(main())

@@ -17,8 +17,8 @@ import peers
 import report
 import workloads
 
-from tritensor.autotuning.cases import Case
-from tritensor.autotuning.sweep import require_gpu
+from tritensor.tools.cases import Case
+from tritensor.tools.sweep import require_gpu
 
 _MAX_WORKERS = 12  # Each holds a case's tensors on the GPU while it compiles.
 

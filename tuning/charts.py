@@ -44,7 +44,7 @@ def heat_maps(records: Iterable[Mapping[str, Any]], gpu: str, path: Path) -> Non
 
 
 def _heat_map(axes: Axes, cells: Mapping[Size, float]) -> None:
-    rows, columns = (sorted(set(own)) for own in zip(_EIGEN_SIZE, *cells, strict=True))
+    rows, columns = (sorted(set(sizes)) for sizes in zip(_EIGEN_SIZE, *cells, strict=True))
     grid = np.array([[cells.get((row, column), np.nan) for column in columns] for row in rows])
     axes.imshow(grid, cmap="YlOrRd", vmin=1, vmax=1.8, aspect="auto")
     axes.set_xticks(range(len(columns)), map(str, columns))
@@ -59,9 +59,9 @@ def benchmark_chart(ratios: Mapping[str, Mapping[str, float]], gpu: str, path: P
     """`ratios` has each group's time / floor, by library."""
     figure = Figure(figsize=(8, 1.2 + 0.3 * len(ratios)), layout="constrained")
     axes = figure.subplots()
-    libraries = dict.fromkeys(library for own in ratios.values() for library in own)
+    libraries = dict.fromkeys(library for group in ratios.values() for library in group)
     for library, marker in zip(libraries, "osD^v", strict=False):
-        times = [own.get(library, np.nan) for own in ratios.values()]
+        times = [group.get(library, np.nan) for group in ratios.values()]
         size = 70 if library == "tritensor" else 25
         axes.scatter(times, list(ratios), size, marker=marker, label=library, zorder=2)
     axes.axvline(1, color="black", linewidth=1)

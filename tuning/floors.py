@@ -7,7 +7,7 @@ import opt_einsum
 import torch
 from torch import Tensor
 
-from tritensor.autotuning.cases import Case, ReductionCase
+from tritensor.tools.cases import Case, ReductionCase
 
 _LAUNCH_MICROSECONDS = 1.5
 _REDUCTION_BYTES, _CONTRACTION_BYTES = 3.15e6, 3.0e6  # A microsecond.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import tritensor as tt
-from tritensor.autotuning.cases import Case, ContractionCase, ReductionCase
+from tritensor.tools.cases import Case, ContractionCase, ReductionCase
 
 _SHAPES = {"4 KB": (7, 13, 11), "4 MB": (75, 130, 104), "400 MB": (330, 610, 500)}
 _EXTENTS = {"4 KB": (3, 11, 13), "4 MB": (52, 84, 76), "400 MB": (2600, 132, 100)}

@@ -8,18 +8,18 @@ import torch
 import workloads
 from jobs import Job, Row
 
-from tritensor.autotuning import timing
-from tritensor.autotuning.cases import Case, ReductionCase
-from tritensor.autotuning.sweep import require_gpu
-from tritensor.explaining import problems_of
-from tritensor.planning import Plan, make_plan
+from tritensor.engine.explaining import problems_of
+from tritensor.engine.planning import Plan, make_plan
 from tritensor.runtime import compiler
+from tritensor.tools import timing
+from tritensor.tools.cases import Case, ReductionCase
+from tritensor.tools.sweep import require_gpu
 
 FACTOR = 10
 
 
 def all_jobs() -> Iterator[Job]:
-    applied = [own for own in workloads.contractions() if not own.family.startswith("tccg")]
+    applied = [case for case in workloads.contractions() if not case.family.startswith("tccg")]
     for case in (*workloads.reductions(), *applied):
         yield Job("growth", case.name, partial(_warm_up, case))
 

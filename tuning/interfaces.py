@@ -1,5 +1,6 @@
 """Measures tritensor by the clock, through each interface that users call."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -16,10 +17,11 @@ import wall
 import workloads
 from jobs import Job, Row
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 import tritensor as tt
-from tritensor.autotuning import timing
-from tritensor.autotuning.cases import Case, ReductionCase, as_tuple
+from tritensor.tools import timing
+from tritensor.tools.cases import Case, ReductionCase, as_tuple
 
 INTERFACES = ("eager", "backward", "compiled", "accelerate")
 
@@ -45,6 +47,19 @@ print(time.perf_counter() - start)
 """
 
 
+_NEW_SHAPES: dict[str, tuple[Callable[..., Any], Callable[[int], list[tuple[int, ...]]]]] = {
+    "sum": (lambda lib, x: lib.sum(x, 1), lambda n: [(48, n)]),
+    "einsum": (lambda lib, *x: lib.einsum("ij,kj->ik", *x), lambda n: [(n, 200), (48, 200)]),
+}
+_GRADIENT_FUNCTIONS = ("max", "amax", "var", "logsumexp", "prod")
+_GRADIENT_CASES = (  # Of about 400 MB.
+    ((4000, 50257), 1, torch.bfloat16),
+    ((49000, 4096), 0, torch.bfloat16),
+    ((1100, 301, 301), 1, torch.float32),
+    ((9_000_000, 11), 1, torch.float32),
+)
+
+
 class Contest(NamedTuple):
     inputs: Callable[[], Sequence[Tensor]]
     entrants: dict[str, Callable[..., Any]]
@@ -61,6 +76,10 @@ def all_jobs() -> Iterator[Job]:
     for name in _SMALL_CALLS:
         yield job("small_call", name, _small_call, name)
         yield Job("first_call", name, partial(partial, _first_call, name))
+    for name in _NEW_SHAPES:
+        yield Job("new_shape", name, partial(_warm_up_new_shapes, name))
+    for name, (shape, dim, dtype) in itertools.product(_GRADIENT_FUNCTIONS, _GRADIENT_CASES):
+        yield job("gradient", f"{name}, {shape}, {dim}", _gradient, name, shape, dim, dtype)
     for name in ("pair_block", "dmrg", "statistics"):
         yield job("program", name, _program, name)
     for case in (*workloads.reductions(), *workloads.contractions()):
@@ -86,6 +105,46 @@ def _first_call(name: str) -> Row:
         command = [sys.executable, "-c", _FIRST_CALL.format(_SMALL_CALLS[name])]
         seconds = subprocess.check_output(command, env=os.environ | {"TRITON_CACHE_DIR": empty})
     return {"libraries": {"tritensor": {"microseconds": round(float(seconds) * 1e6)}}}
+
+
+def _warm_up_new_shapes(name: str) -> Callable[[], Row]:
+    """The later lengths lie between the earlier ones, whose kernels they share."""
+    _time_new_shapes(name, range(1000, 1400, 8))
+    return partial(_time_new_shapes, name, range(1004, 1400, 8))
+
+
+def _time_new_shapes(name: str, lengths: Sequence[int]) -> Row:
+    call, shapes = _NEW_SHAPES[name]
+    input_sets = [[torch.randn(shape, device=_GPU) for shape in shapes(n)] for n in lengths]
+    return {
+        "libraries": {
+            library.__name__: {
+                "microseconds": round(wall.first_time(partial(call, library), input_sets), 2)
+            }
+            for library in (tt, torch)
+        }
+    }
+
+
+def _gradient(name: str, shape: tuple[int, ...], dim: int, dtype: torch.dtype) -> Contest:
+    case = ReductionCase(name, "", name, shape, (dim,), dtype)
+    ours, torchs = (partial(getattr(library, name), dim=dim) for library in (tt, torch))
+    entrants = {"tritensor": _backward_alone(ours), "torch": _backward_alone(torchs)}
+    return Contest(partial(case.inputs, _GPU), entrants, rounds=3)
+
+
+def _backward_alone(function: Callable[[Tensor], Any]) -> Callable[[Tensor], Sequence[Tensor]]:
+    """The forward pass runs once for each input, and its graph lives as long as that."""
+    graphs = WeakIdKeyDictionary()
+
+    def backward(x: Tensor) -> Sequence[Tensor]:
+        if x not in graphs:
+            result = as_tuple(function(leaf := x.detach().requires_grad_()))[0]
+            graphs[x] = result, leaf, torch.ones_like(result)
+        result, leaf, gradient = graphs[x]
+        return torch.autograd.grad(result, leaf, gradient, retain_graph=True)
+
+    return backward
 
 
 def _program(name: str) -> Contest:
@@ -118,8 +177,8 @@ def _with_backward(function: Callable[..., Any]) -> Callable[..., Sequence[Tenso
     """Each result serves as its own gradient, as under a squared loss."""
 
     def step(*inputs: Tensor) -> Sequence[Tensor]:
-        leaves = [own.detach().requires_grad_() for own in inputs]
-        results = [own for own in as_tuple(function(*leaves)) if own.requires_grad]
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        results = [tensor for tensor in as_tuple(function(*leaves)) if tensor.requires_grad]
         return torch.autograd.grad(results, leaves, results)
 
     return step
@@ -143,12 +202,12 @@ def _measure(contest: Contest) -> Row:
     figures = {name: _check(function, inputs, expected) for name, function in entrants.items()}
     del expected
     times = wall.times([*entrants.values()], [inputs], rounds=contest.rounds)
-    for own, time in zip(figures.values(), times, strict=True):
-        own["microseconds"] = round(time, 2)
+    for row, time in zip(figures.values(), times, strict=True):
+        row["microseconds"] = round(time, 2)
     if contest.also_in_a_graph:
         times = timing.device_times([*entrants.values()], timing.rotation(contest.inputs), 5, 1000)
-        for own, time in zip(figures.values(), times, strict=True):
-            own["gpu_microseconds"] = round(time, 2)
+        for row, time in zip(figures.values(), times, strict=True):
+            row["gpu_microseconds"] = round(time, 2)
     # Many steps may have rounded by now, so torch's own error is the measure.
     dtype = inputs[0].dtype
     bound = max(2 * figures["torch"]["error"], _LEAST_BOUNDS[dtype.to_real()])
@@ -173,8 +232,8 @@ def _check(
     results = as_tuple(function(*inputs))
     peak = torch.cuda.max_memory_allocated() - before
     errors = [
-        (_widened(result) - _widened(own)).abs().max()
-        / (_widened(own).abs().max().double() + 1e-300)
-        for result, own in zip(results, expected, strict=True)
+        (_widened(result) - _widened(reference)).abs().max()
+        / (_widened(reference).abs().max().double() + 1e-300)
+        for result, reference in zip(results, expected, strict=True)
     ]
     return {"error": float(f"{torch.stack(errors).max().item():.2g}"), "peak_bytes": peak}

@@ -12,8 +12,8 @@ from floors import floor
 from jobs import Job, Row
 from torch import Tensor
 
-from tritensor.autotuning import cases, timing
-from tritensor.autotuning.cases import Case
+from tritensor.tools import cases, timing
+from tritensor.tools.cases import Case
 
 _ROUNDS, _GRAPH_MICROSECONDS = 7, 1000
 
@@ -53,20 +53,24 @@ def _measure(case: Case, entrants: dict[str, peers.Entrant]) -> Row:
     input_sets = timing.rotation(lambda: case.inputs(device))
     first = input_sets[0]
     expected = case.expect(*first)
-    figures: dict[str, Any] = {name: _check(own, first, expected) for name, own in entrants.items()}
+    figures: dict[str, Any] = {
+        name: _check(entrant, first, expected) for name, entrant in entrants.items()
+    }
     least = floor(case, [*first, *_results(entrants["tritensor"], first)])
     del expected
 
-    graphed = {name: own.function for name, own in entrants.items() if own.adopt is None}
+    graphed = {
+        name: entrant.function for name, entrant in entrants.items() if entrant.adopt is None
+    }
     times = timing.device_times([*graphed.values()], input_sets, _ROUNDS, _GRAPH_MICROSECONDS)
     for name, time in zip(graphed, times, strict=True):
         figures[name]["microseconds"] = round(time, 2)
-    for name, own in entrants.items():
-        if own.adopt is not None and own.wait is not None:
-            adopted = [list(map(own.adopt, inputs)) for inputs in input_sets]
-            (time,) = wall.times([own.function], adopted, own.wait)
+    for name, entrant in entrants.items():
+        if entrant.adopt is not None and entrant.wait is not None:
+            adopted = [list(map(entrant.adopt, inputs)) for inputs in input_sets]
+            (time,) = wall.times([entrant.function], adopted, entrant.wait)
             figures[name]["microseconds"] = round(time, 2)
-            own.release()
+            entrant.release()
     dtype = str(case.dtype).removeprefix("torch.")
     return {"dtype": dtype, "floor": round(least, 2), "libraries": figures}
 

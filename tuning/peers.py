@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 import tritensor
-from tritensor.autotuning.cases import Case, ContractionCase, ReductionCase
-from tritensor.dispatch import intercepting
-from tritensor.planning import Problem, make_plan, planner
+from tritensor.core.device import describe
+from tritensor.core.problem import Problem
+from tritensor.engine.dispatch import intercepting
+from tritensor.engine.planning import make_plan
 from tritensor.runtime import launcher
-from tritensor.runtime.device import describe
+from tritensor.tools.cases import Case, ContractionCase, ReductionCase
 
 VARIANTS = ("heuristic", "batch_invariant")
 OURS = ("tritensor", *VARIANTS)
@@ -35,7 +36,7 @@ def _heuristic(case: Case) -> Entrant:
     @functools.cache
     def prepare(problem: Problem, device: torch.device) -> launcher.Runner:
         gpu = describe(device)
-        plan = make_plan(problem, gpu, planner(problem).heuristic(problem, gpu))
+        plan = make_plan(problem, gpu, problem.heuristic(gpu))
         return launcher.prepare(plan.program, device)
 
     def run(problem: Problem, inputs: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -40,8 +40,8 @@ def dmrg_inputs(bond: int = 1024, physical: int = 2, operator: int = 5) -> list[
     left, right = torch.randn(2, bond, operator, bond, dtype=torch.float64) / bond**0.5
     sites = torch.randn(2, operator, physical, physical, operator, dtype=torch.float64)
     state = torch.randn(bond, physical, physical, bond, dtype=torch.float64)
-    hermitian = [own + own.transpose(0, 2) for own in (left, right)]
-    return [state, *hermitian, *(own + own.transpose(1, 2) for own in sites)]
+    hermitian = [tensor + tensor.transpose(0, 2) for tensor in (left, right)]
+    return [state, *hermitian, *(tensor + tensor.transpose(1, 2) for tensor in sites)]
 
 
 def dmrg(state: Tensor, left: Tensor, right: Tensor, first: Tensor, second: Tensor) -> list[Tensor]:

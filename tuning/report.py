@@ -16,6 +16,7 @@ from tabulate import tabulate
 _MIB = 2**20
 _REDUCTIONS = "full|inner|outer|middle|scattered|strided"
 _APPLIED = "irregular|model|science|multi"
+_SMALL = ".*, 4 [KM]B"
 _CONTRACTIONS = f"tccg|tccg_out|{_APPLIED}|skinny|gemm"
 
 
@@ -41,8 +42,8 @@ def _scratch(row: Row) -> float:
 
 def _bytes_ratio(row: Row, field: str, library: str, over: str) -> float:
     """Anything under a MiB counts as one, so that a few bytes more than none are no large ratio."""
-    own, other = (max(row["libraries"][name][field], _MIB) for name in (library, over))
-    return own / other
+    first, other = (max(row["libraries"][name][field], _MIB) for name in (library, over))
+    return first / other
 
 
 def _select(rows: Sequence[Row], families: str, name: str = "", dtype: str = ".*") -> list[Row]:
@@ -76,6 +77,7 @@ _GPU_SPEED_UP = _MEAN_SPEED_UP._replace(
     )
 )
 _SECONDS = Measure("most seconds", lambda row: _time(row) / 1e6, max, False)
+_MICROSECONDS = Measure("microseconds", _time, max, False)
 _PEAK_MEMORY = Measure(
     "most memory / torch's",
     lambda row: _bytes_ratio(row, "peak_bytes", "tritensor", "torch"),
@@ -134,6 +136,14 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
     ("small einsum", ("small_call", "einsum"), _MEAN_SPEED_UP, 2),
     ("small logsumexp", ("small_call", "logsumexp"), _MEAN_SPEED_UP, 4),
     ("first call, cold cache", ("first_call",), _SECONDS, 2),
+    ("sum on a new shape", ("new_shape", "sum"), _MICROSECONDS, 150),
+    ("einsum on a new shape", ("new_shape", "einsum"), _MICROSECONDS, 350),
+    ("with backward, up to 4 MB", ("backward", _SMALL), _MEAN_SPEED_UP, 1),
+    ("with backward, up to 4 MB", ("backward", _SMALL), _WORST_SPEED_UP, 0.75),
+    ("compiled, up to 4 MB", ("compiled", _SMALL), _MEAN_SPEED_UP, 0.9),
+    ("eager", ("eager",), _WORST_SPEED_UP, 0.75),
+    ("with backward, 400 MB", ("backward", ".*, 400 MB"), _WORST_SPEED_UP, 1),
+    ("backward alone, 400 MB", ("gradient",), _WORST_SPEED_UP, 1),
     ("programs", ("program",), _MEAN_SPEED_UP, 1.5),
     ("programs", ("program",), _WORST_SPEED_UP, 1),
     ("programs", ("program",), _PEAK_MEMORY, 1),
@@ -181,13 +191,13 @@ def group_ratios(rows: Sequence[Row]) -> dict[str, dict[str, float]]:
     return {
         name: {
             library: statistics.geometric_mean(
-                _time(row, library) / row["floor"] for row in own if library in row["libraries"]
+                _time(row, library) / row["floor"] for row in chosen if library in row["libraries"]
             )
-            for library in _libraries(own)
+            for library in _libraries(chosen)
             if library not in VARIANTS
         }
-        for name, own in groups.items()
-        if own
+        for name, chosen in groups.items()
+        if chosen
     }
 
 
@@ -216,8 +226,8 @@ def summaries(rows: Sequence[Row]) -> list[str]:
 
 def _interfaces_table(rows: Sequence[Row]) -> str:
     def cell(interface: str, size: str) -> str:
-        own = [_speed_up(row) for row in _select(rows, interface, f".*, {size}")]
-        return f"{statistics.geometric_mean(own):.2f} ({min(own):.2f})" if own else ""
+        chosen = [_speed_up(row) for row in _select(rows, interface, f".*, {size}")]
+        return f"{statistics.geometric_mean(chosen):.2f} ({min(chosen):.2f})" if chosen else ""
 
     lines = [
         {"speed-up (least)": interface} | {size: cell(interface, size) for size in SIZES}
@@ -231,8 +241,8 @@ def _programs_table(rows: Sequence[Row]) -> str:
     lines = [
         {"ms (peak MiB)": row["name"]}
         | {
-            library: f"{_time(row, library) / 1000:.2f} ({own['peak_bytes'] / _MIB:.0f})"
-            for library, own in row["libraries"].items()
+            library: f"{_time(row, library) / 1000:.2f} ({figures['peak_bytes'] / _MIB:.0f})"
+            for library, figures in row["libraries"].items()
         }
         for row in _select(rows, "program")
     ]
@@ -248,10 +258,14 @@ def targets_table(rows: Sequence[Row]) -> str:
     """Speed-ups are over torch."""
     lines = []
     for name, selection, measure, target in _TARGETS:
-        if own := [row for row in _select(rows, *selection) if measure.needs in row["libraries"]]:
-            figure = measure.combine([measure.of_row(row) for row in own])
+        if chosen := [
+            row for row in _select(rows, *selection) if measure.needs in row["libraries"]
+        ]:
+            figure = measure.combine([measure.of_row(row) for row in chosen])
             is_met = figure >= target if measure.higher_is_better else figure <= target
-            lines.append([name, len(own), measure.name, target, figure, "yes" if is_met else "no"])
+            lines.append(
+                [name, len(chosen), measure.name, target, figure, "yes" if is_met else "no"]
+            )
     headers = ["cases", "count", "measure", "target", "measured", "met"]
     return tabulate(lines, headers, "github", floatfmt=("", "", "", "g", ".2f"))
 
@@ -264,11 +278,11 @@ def comparison_table(rows: Sequence[Row], baseline: Sequence[Row]) -> str:
         [
             name,
             statistics.geometric_mean(
-                _time(row) / earlier[row["family"], row["name"]] for row in own
+                _time(row) / earlier[row["family"], row["name"]] for row in chosen
             ),
-            min(map(_speed_up, own)),
+            min(map(_speed_up, chosen)),
         ]
         for name, selection in (_GROUPS | {name: (name,) for name in INTERFACES}).items()
-        if (own := _select(shared, *selection))
+        if (chosen := _select(shared, *selection))
     ]
     return tabulate(lines, ["cases", "time / baseline", "least speed-up"], "github", floatfmt=".2f")

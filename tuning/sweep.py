@@ -7,8 +7,9 @@ from typing import Any
 
 import charts
 
-from tritensor.autotuning import buckets, smoothing, store, sweep, table, trials
-from tritensor.autotuning.keys import Key, config_fields, make_config
+from tritensor.core.keys import Key, config_fields, make_config
+from tritensor.engine import store, table
+from tritensor.tools import buckets, smoothing, sweep, trials
 
 RESULTS = Path(__file__).parent / "results"
 

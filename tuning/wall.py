@@ -42,6 +42,19 @@ def times(
             wait(result)
             return (time.perf_counter() - start) * 1e6 / calls
 
-    counts = [int(_LAP_MICROSECONDS / min(lap(own, 1), lap(own, 2))) + 2 for own in functions]
+    counts = [
+        int(_LAP_MICROSECONDS / min(lap(function, 1), lap(function, 2))) + 2
+        for function in functions
+    ]
     laps = [list(map(lap, functions, counts)) for _ in range(rounds)]
-    return [statistics.median(own) for own in zip(*laps, strict=True)]
+    return [statistics.median(times) for times in zip(*laps, strict=True)]
+
+
+def first_time(function: Callable[..., Any], input_sets: Sequence[Sequence[Any]]) -> float:
+    """The median microseconds that the host takes for one call on each set of inputs."""
+    laps = []
+    for inputs in input_sets:
+        start = time.perf_counter()
+        function(*inputs)
+        laps.append((time.perf_counter() - start) * 1e6)
+    return statistics.median(laps)

@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 import tritensor
-from tritensor.autotuning.cases import (
+from tritensor.tools.cases import (
     Case,
     ContractionCase,
     Expectation,
@@ -165,9 +165,9 @@ def random_contractions(count: int, seed: int) -> list[Case]:
         sizes: dict[str, int] = {}
         for total in totals:
             rank = 0 if total == 1 else rng.randint(1, min(3, max(int(math.log(total, 8)), 1)))
-            own = {next(letters): size for size in _random_shape(rng, rank, total)}
-            sizes |= own
-            groups.append("".join(own))
+            group = {next(letters): size for size in _random_shape(rng, rank, total)}
+            sizes |= group
+            groups.append("".join(group))
         batch, m, n, k = groups
         terms = [
             "".join(rng.sample(t, len(t))) for t in (batch + m + k, batch + n + k, batch + m + n)

@@ -10,10 +10,9 @@ import torch
 from support import H100, random
 
 import tritensor as tt
-from tritensor.autotuning import store, table
-from tritensor.autotuning.keys import Key, config_fields, make_config
-from tritensor.planning import planner
-from tritensor.runtime.device import describe
+from tritensor.core.device import describe
+from tritensor.core.keys import Key, config_fields, make_config
+from tritensor.engine import store, table
 
 CONFIG = make_config(BLOCK_SIZE=64, ELEMENTS_PER_THREAD=8, BLOCKS_PER_SM=3)
 KEY = Key("full/4B/vector/light", (20, 20))
@@ -45,9 +44,9 @@ def test_format_1_opens_whole_and_is_written_back_unchanged():
 def test_a_call_uses_the_cache_which_is_read_once():
     x = random(5000)
     gpu, problem = describe(x.device), tt.explain(tt.sum, x).problem
-    table.update(store.cache_path(), gpu.name, {planner(problem).key(problem, gpu): CONFIG})
+    table.update(store.cache_path(), gpu.name, {problem.key(gpu): CONFIG})
     assert tt.explain(tt.sum, x).source != "tuning cache"
-    store.cached.cache_clear()
+    store.reread()
     assert tt.explain(tt.sum, x).config == CONFIG
     assert tt.amax(x) == x.max()
 

@@ -9,11 +9,11 @@ import triton.language as tl  # noqa: F401 - The interpreter looks for it beside
 from support import DEVICE, H100, ROOT, assert_close, random, run_python, wide
 
 import tritensor as tt
-from tritensor.autotuning import buckets, cases, smoothing, store, table, timing, trials
-from tritensor.autotuning.keys import Key, make_config
-from tritensor.explaining import problems_of
-from tritensor.planning import planner
-from tritensor.runtime.device import describe
+from tritensor.core.device import describe
+from tritensor.core.keys import Key, make_config
+from tritensor.engine import store, table
+from tritensor.engine.explaining import problems_of
+from tritensor.tools import buckets, cases, smoothing, timing, trials
 
 
 @triton.jit
@@ -72,7 +72,7 @@ def test_the_shipped_table_has_exactly_the_sweeps_buckets():
     keys = set()
     for case in buckets.cases():
         (problem,) = problems_of(case.call, *case.inputs(torch.device("meta")))
-        keys.add(planner(problem).key(problem, H100))
+        keys.add(problem.key(H100))
     assert keys == set(store.shipped()[H100.name])
 
 
@@ -83,7 +83,7 @@ def test_autotune_remembers_the_winner_and_returns_its_result(monkeypatch):
         tuned = tt.sum(x)
         monkeypatch.delattr(timing, "device_times")
         assert torch.equal(tt.sum(x), tuned)
-    store.cached.cache_clear()
+    store.reread()
     assert tt.explain(tt.sum, x).source == "tuning cache"
     assert torch.equal(tt.sum(x), tuned)
     assert_close(tuned, wide(x).sum(), wide(x).abs().sum())

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import meta
 
 import tritensor as tt
-from tritensor.contraction.call import pairings
-from tritensor.contraction.call.ordering import MAX_OPERANDS
+from tritensor.ops.contract.equations import pairings
+from tritensor.ops.contract.equations.ordering import MAX_OPERANDS
 
 PIECES = [*"aabbccZ ", "..."]
 DAMAGE = [*",.->1\t\0 a", "->", "..", "...", ". ..", "- >"]

@@ -7,7 +7,7 @@ from support import DEVICE, FLOAT8, assert_close, wide
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tritensor as tt
-from tritensor import dtypes
+from tritensor.core import dtypes
 
 profile = settings.get_current_profile_name()
 from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402

@@ -16,11 +16,12 @@ from hypothesis import strategies as st
 from support import DEVICE, assert_close, assert_einsum, gradients, random, wide
 
 import tritensor as tt
-from tritensor import dispatch, dtypes, fitting
-from tritensor.contraction.plan import costs
-from tritensor.contraction.plan import planner as contraction_plan
-from tritensor.planning import make_plan, planner
-from tritensor.runtime.device import INTERPRETED
+from tritensor.core import dtypes
+from tritensor.core.device import INTERPRETED
+from tritensor.engine import dispatch, fitting
+from tritensor.engine.planning import make_plan
+from tritensor.ops.contract.plan import costs
+from tritensor.ops.contract.plan import planner as contraction_plan
 
 VALUES = 3000 if INTERPRETED else 60000
 SEEDS = st.integers(0, 2**31)
@@ -88,7 +89,7 @@ def fill(data, x, special):
 
 def use_candidate(monkeypatch, number):
     def plan(problem, device):
-        candidates = planner(problem).candidates(problem, device)
+        candidates = problem.candidates(device)
         return make_plan(problem, device, candidates[number % len(candidates)])
 
     monkeypatch.setattr(fitting, "make_plan", plan)

@@ -1,8 +1,8 @@
 import pytest
 
-from tritensor import dispatch
-from tritensor.contraction.plan import costs, planner
-from tritensor.contraction.problem import arithmetic
+from tritensor.engine import dispatch
+from tritensor.ops.contract.plan import costs, planner
+from tritensor.ops.contract.problem import arithmetic
 
 
 @pytest.fixture

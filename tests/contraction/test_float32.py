@@ -7,7 +7,7 @@ import torch
 from support import DEVICE, random, tensor, wide
 
 import tritensor as tt
-from tritensor.contraction.plan.costs import Strategy
+from tritensor.ops.contract.plan.costs import Strategy
 
 M, K, N = (256, 1024, 192) if DEVICE.type == "cuda" else (40, 64, 24)
 STRATEGIES = [Strategy(), Strategy((False, True)), Strategy((True, True), probes=True)]

@@ -24,11 +24,11 @@ from support import (
 )
 
 import tritensor as tt
-from tritensor.autotuning import trials
-from tritensor.autotuning.keys import make_config
-from tritensor.contraction.plan import rates
-from tritensor.contraction.plan.costs import Strategy
-from tritensor.runtime.device import describe
+from tritensor.core.device import describe
+from tritensor.core.keys import make_config
+from tritensor.ops.contract.plan import rates
+from tritensor.ops.contract.plan.costs import Strategy
+from tritensor.tools import trials
 
 DIRECT, PACKED = Strategy(), Strategy((True, True))
 MATMUL = "ij,jk->ik"

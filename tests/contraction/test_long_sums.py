@@ -5,8 +5,8 @@ import torch
 from support import DEVICE, assert_einsum, force_config, wide
 
 import tritensor as tt
-from tritensor.autotuning.keys import make_config
-from tritensor.contraction.plan.costs import Strategy
+from tritensor.core.keys import make_config
+from tritensor.ops.contract.plan.costs import Strategy
 
 
 def masked(rows, depth):
@@ -43,7 +43,7 @@ def test_in_one_block(dtype, force_strategy, monkeypatch):
     force_strategy(Strategy())
     sizes = {"BLOCK_SIZE": 128, "ELEMENTS_PER_THREAD": 16, "BLOCK_DEPTH": 32}
     force_config(monkeypatch, make_config(2, **sizes, BLOCKS_PER_SM=1, PERSISTENT=0))
-    monkeypatch.setattr("tritensor.contraction.plan.planner.split_count", lambda *_: 1)
+    monkeypatch.setattr("tritensor.ops.contract.plan.planner.split_count", lambda *_: 1)
     a = every_32nd(64, 32 * 300).to(dtype)
     assert_accurate(a, 16, torch.promote_types(dtype, torch.float32))
     if not dtype.is_complex:

@@ -9,10 +9,9 @@ import torch
 from support import assert_einsum, gradients, meta, random
 
 import tritensor as tt
-from tritensor.contraction.call import pairings
-from tritensor.contraction.call.steps import ContractionCall
-from tritensor.explaining import problems_of
-from tritensor.operation import Form, run_steps
+from tritensor.engine.explaining import problems_of
+from tritensor.ops.contract.call import ContractionCall
+from tritensor.ops.contract.equations import pairings
 
 CHAIN = "ij,jk,kl,lm->im"
 SIZES = dict(zip("ijklm", (3, 4, 5, 6, 7), strict=True))
@@ -135,8 +134,7 @@ def test_the_steps_of_random_networks_give_the_whole(invariant):
         ]
         optimize = rng.choice([None, None, False, "greedy"])
         call = ContractionCall(pairings.of_einsum, equation, None, False, optimize=optimize)
-        (result,) = run_steps(
-            call.steps(tuple(map(Form.of, operands)), invariant), run, operands, None
-        )
+        shapes, dtypes = zip(*((operand.shape, operand.dtype) for operand in operands), strict=True)
+        (result,) = call.graph(shapes, dtypes, invariant).run(run, [*operands])
         with torch.backends.opt_einsum.flags(enabled=False):
             assert torch.equal(result, torch.einsum(equation, *operands)), equation

@@ -9,7 +9,7 @@ from support import assert_close, check_derivatives, gradients, random, wide
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tritensor as tt
-from tritensor import dispatch
+from tritensor.engine import dispatch
 
 EQUATIONS = [
     ("ij,jk->ik", (2, 3), (3, 2)),

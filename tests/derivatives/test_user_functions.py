@@ -18,7 +18,7 @@ def weighted_square(x, y):
 
 
 @triton.jit
-def weighted_square_slopes(x, y):
+def weighted_square_partials(x, y):
     return 2 * x * y, x * x
 
 
@@ -60,7 +60,7 @@ def centroid_slope(weight, index, state, count):
 CENTROID = tt.Reducer(
     identity=(0, 0), lift=lift, combine=combine, finalise=finalise, derivative=centroid_slope
 )
-MAP = {"map": weighted_square, "derivative": weighted_square_slopes}
+MAP = {"map": weighted_square, "derivative": weighted_square_partials}
 check_first_derivatives = partial(check_derivatives, twice=False)
 double = partial(random, dtype=torch.float64)
 
@@ -91,7 +91,7 @@ def test_the_extremum_of_a_map_of_half_values():
 
 def test_an_epilogue():
     def scaled(a, b, weight):
-        functions = {"epilogue": weighted_square, "derivative": weighted_square_slopes}
+        functions = {"epilogue": weighted_square, "derivative": weighted_square_partials}
         return tt.matmul(a, b, epilogue_inputs=[weight], **functions)
 
     check_first_derivatives(scaled, double(2, 3), double(3, 2), double(2))

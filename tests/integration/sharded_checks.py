@@ -17,7 +17,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tritensor as tt
-from tritensor.autotuning.cases import as_tuple
+from tritensor.tools.cases import as_tuple
 
 
 @triton.jit

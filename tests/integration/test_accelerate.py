@@ -11,7 +11,7 @@ from support import DEVICE, gradients, random
 from torch.utils.checkpoint import checkpoint
 
 import tritensor as tt
-from tritensor.integration import payoff, substitutes
+from tritensor.api import payoff, substitutes
 
 TAKEN = {
     "sum": lambda x: torch.sum(x, (0, 2), True),

@@ -11,8 +11,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tritensor as tt
-from tritensor.autotuning.cases import as_tuple
-from tritensor.runtime.device import INTERPRETED
+from tritensor.core.device import INTERPRETED
+from tritensor.tools.cases import as_tuple
 
 BACKEND = "aot_eager" if INTERPRETED else "inductor"
 
@@ -23,7 +23,7 @@ def product(a, b):
 
 
 @triton.jit
-def product_slopes(a, b):
+def product_partials(a, b):
     return b, a
 
 
@@ -40,13 +40,13 @@ FUNCTIONS = {
     "named results": lambda x, w: tt.aminmax(x, 0).max * tt.min(w, 0).values,
     "masked": lambda x, w: tt.std(x * w, 1, correction=0, where=w > w.min()),
     "norm": lambda x, w: tt.vector_norm(x * w, 3, 0) + tt.prod(x, 0),
-    "map": lambda x, w: tt.reduce((x, w), "mean", 1, map=product, derivative=product_slopes),
+    "map": lambda x, w: tt.reduce((x, w), "mean", 1, map=product, derivative=product_partials),
     "reducer": lambda x, w: tt.reduce(x.detach(), PEAK, 0) * x * w,
     "einsum": lambda x, w: tt.einsum("ij,kj,j->ki", x, x.cos(), w).relu(),
     "view": lambda x, w: tt.einsum("ij->ji", x * w),
     "tensordot": lambda x, w: tt.tensordot(x, x * w, ([0], [0])) + tt.contract(w, w, []),
     "epilogue": lambda x, w: tt.matmul(
-        x.T, x, epilogue=product, derivative=product_slopes, epilogue_inputs=[w]
+        x.T, x, epilogue=product, derivative=product_partials, epilogue_inputs=[w]
     ),
 }
 

@@ -10,9 +10,9 @@ from torch.utils.checkpoint import checkpoint
 from triton.runtime.interpreter import TensorHandle, interpreter_builder
 
 import tritensor as tt
-from tritensor.autotuning import trials
-from tritensor.autotuning.cases import as_tuple
-from tritensor.runtime.device import INTERPRETED, describe
+from tritensor.core.device import INTERPRETED, describe
+from tritensor.tools import trials
+from tritensor.tools.cases import as_tuple
 
 ROWS = 70 if INTERPRETED else 3001
 LENGTHS = [7, 520] if INTERPRETED else [7, 520, 4099, 40960]

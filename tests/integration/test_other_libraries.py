@@ -7,8 +7,8 @@ import torch
 from support import assert_close, assert_einsum, random, wide
 
 import tritensor as tt
-from tritensor.integration.dlpack import as_tensor
-from tritensor.runtime.device import INTERPRETED
+from tritensor.core.device import INTERPRETED
+from tritensor.pytorch.dlpack import as_tensor
 
 
 @pytest.mark.parametrize("equation", ["ij,jk,kl->li", "ij,ij,jk->k", "ii,ij,jk->ki", "ij,kl,li->"])

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import run_python
 
-from tritensor.runtime.device import INTERPRETED
+from tritensor.core.device import INTERPRETED
 
 
 @pytest.mark.parametrize("ranks", [2, 3] if INTERPRETED else [min(torch.cuda.device_count(), 4)])

@@ -8,8 +8,8 @@ import torch
 from support import DEVICE, assert_close, force_config, random, wide
 
 import tritensor as tt
-from tritensor.autotuning import trials
-from tritensor.runtime.device import describe
+from tritensor.core.device import describe
+from tritensor.tools import trials
 
 
 def check(x, dim):

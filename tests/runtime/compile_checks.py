@@ -13,8 +13,8 @@ import triton.language as tl
 from support import GPUS, floating, meta
 
 import tritensor as tt
-from tritensor.explaining import problems_of
-from tritensor.planning import make_plan
+from tritensor.engine.explaining import problems_of
+from tritensor.engine.planning import make_plan
 from tritensor.runtime import compiler
 
 DEVICE = GPUS[int(sys.argv[1])]
@@ -35,12 +35,12 @@ def add_and_clamp(a, b):
 
 
 @triton.jit
-def slopes(a, b):
+def partials(a, b):
     return a + b > 0, a + b > 0
 
 
 def clamped_sum(x, dim):
-    return tt.reduce((x, x[0]), "sum", dim, map=add_and_clamp, derivative=slopes)
+    return tt.reduce((x, x[0]), "sum", dim, map=add_and_clamp, derivative=partials)
 
 
 def cube_norm(x, dim):
@@ -65,11 +65,11 @@ def check(kernel, patterns, function, *args, **kwargs):
 def check_problem(problem, kernel, patterns):
     ptx = {}
     for launch in make_plan(problem, DEVICE).program.launches:
-        binary = compiler.compile_for(compiler.specialise(launch), DEVICE)
+        binary = compiler.compile_for(launch, DEVICE)
         assert binary.metadata.shared <= DEVICE.shared_memory
         assert (getattr(binary.metadata, "tmem_size", 0) or 0) <= TENSOR_MEMORY_COLUMNS
         assert DEVICE.capability != 90 or "m8n8k4" not in binary.asm["ptx"]
-        if problem.inputs[0].dtype.to_real() == torch.float64:
+        if problem.operands[0].dtype.to_real() == torch.float64:
             assert "vec = 8, perPhase = 1, maxPhase = 2" not in binary.asm["ttgir"]
         ptx[launch.kernel.__name__] = binary.asm["ptx"]
         assert not re.search(r"\b(atom|red)\.global", binary.asm["ptx"])
@@ -141,6 +141,9 @@ def check_every_kernel():
         check(kernel, [TILE_LOAD, cores], tt.einsum, "adb,cd->cba", a, b, out=out)
     a, bias = meta(100, 65536, dtype=torch.float8_e4m3fn), meta(100)
     check(kernel, [TENSOR_CORES], tt.matmul, a, a.T, epilogue=add_and_clamp, epilogue_inputs=[bias])
+    for dtype in (torch.bfloat16, torch.float32):
+        scores, values = meta(8, 12, 520, 520, dtype=dtype), meta(8, 520, 12, 64, dtype=dtype)
+        check(kernel, [TILE_LOAD, TENSOR_CORES], tt.einsum, "bhqk,bkhd->bqhd", scores, values)
     a = meta(384, 384, 128, dtype=torch.bfloat16)
     check("pack_kernel", [VECTOR_LOAD, r"st\.global\.v4"], tt.einsum, "ikc,jkc->ijc", a, a)
 
@@ -163,6 +166,18 @@ def check_every_kernel():
         result = floating(function(x, 1))[0]
         for problem in problems_of(torch.autograd.grad, result, x, result):
             check_problem(problem, None, [])
+    for dim in (0, 1):
+        results = floating(tt.reduce(x, ("amin", "nanvar", "prod", "max"), dim, where=x > 0))
+        check(
+            "broadcast_kernel",
+            [VECTOR_LOAD, r"st\.global\.v4"],
+            torch.autograd.grad,
+            results,
+            x,
+            results,
+        )
+    (saving,) = problems_of(torch.enable_grad()(tt.reduce), x, ("amin", "nanstd", "prod"), 0)
+    check_problem(saving, "outer_kernel", [r"ld\.global\.v"])
 
     three, five = "0f40400000", "0f40A00000"
     check("full_kernel", [three, five], tt.reduce, meta(100), (scaled_sum(3.0), scaled_sum(5.0)))

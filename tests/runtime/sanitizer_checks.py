@@ -8,11 +8,12 @@ import math
 import torch
 
 import tritensor as tt
-from tritensor import dispatch
-from tritensor.contraction.plan import costs, planner
-from tritensor.contraction.problem import arithmetic
+from tritensor.engine import dispatch
+from tritensor.ops.contract.plan import costs, planner
+from tritensor.ops.contract.problem import arithmetic
 
 kernels = set()
+torch.autograd.set_multithreading_enabled(False)  # `explain` sees only its thread.
 
 
 def ragged(*shape, dtype, lead):
@@ -36,6 +37,9 @@ for dtype, lead, shape in (
     x = ragged(*shape, dtype=dtype, lead=lead)
     for dim in (None, 0, 1):
         run(tt.reduce, x, ("sum", "argmax" if lead else "var"), dim)
+    for dim in (0, 1) if dtype.is_floating_point else ():
+        results = tt.reduce(leaf := x.detach().requires_grad_(), ("var", "amax"), dim)
+        run(torch.autograd.grad, results, leaf, results, retain_graph=True)
 with tt.batch_invariant():
     run(tt.logsumexp, x, 0, where=x > 0)
 
@@ -48,7 +52,7 @@ for dtype, lead, (m, n, k), strategy in (
     (torch.float32, 1, (131, 67, 77), costs.Strategy()),
     (torch.float32, 3, (131, 67, 301), costs.Strategy((True, True), probes=True)),
 ):
-    costs.choose_strategy = lambda problem, device, own=strategy: own
+    costs.choose_strategy = lambda problem, device, forced=strategy: forced
     dispatch.forget_plans()
     a, b = ragged(m, k, dtype=dtype, lead=lead), ragged(k, n, dtype=dtype, lead=lead)
     run(tt.matmul, a, b)

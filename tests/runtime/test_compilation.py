@@ -1,16 +1,20 @@
 """Kernels compile for real GPUs, to the instructions intended, and not too often."""
 
+import contextlib
+import threading
 from pathlib import Path
 from random import Random
 
 import pytest
 import torch
-from support import A100, GPUS, H100, KERNELS, meta, run_python
+from support import A100, DEVICE, GPUS, H100, KERNELS, meta, run_python
 
 import tritensor as tt
-from tritensor.explaining import problems_of
-from tritensor.planning import make_plan
+from tritensor.compat import triton_internals
+from tritensor.engine.explaining import problems_of
+from tritensor.engine.planning import make_plan
 from tritensor.runtime import compiler
+from tritensor.runtime.signatures import specialisation
 
 CHECKS = Path(__file__).with_name("compile_checks.py")
 
@@ -53,5 +57,42 @@ def test_new_sequence_lengths_compile_few_kernels(name, dtype, device):
     kernels = set()
     for length in Random(0).sample(range(1000, 9001), 200):
         (problem,) = problems_of(OPERATIONS[name], length, dtype)
-        kernels.update(map(compiler.specialise, make_plan(problem, device).program.launches))
+        kernels.update(map(specialisation, make_plan(problem, device).program.launches))
     assert len(kernels) <= 16
+
+
+ATTENTION = {
+    "bqhd,bkhd->bhqk": lambda b, n: [(b, n, 12, 64)] * 2,
+    "bhqk,bhkd->bhqd": lambda b, n: [(b, 8, n, n), (b, 8, n, 128)],
+    "ibnd,jbnd->bnij": lambda b, n: [(n, b, 16, 32)] * 2,
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("equation", ATTENTION)
+def test_new_batches_and_lengths_of_attention_compile_few_kernels(equation, dtype):
+    @torch.enable_grad()
+    def step(shapes):
+        operands = [meta(*shape, dtype=dtype).requires_grad_() for shape in shapes]
+        result = tt.einsum(equation, *operands)
+        torch.autograd.grad(result, operands, result)
+
+    rng, kernels = Random(0), set()
+    for _ in range(200):
+        for problem in problems_of(
+            step, ATTENTION[equation](rng.randint(1, 16), rng.randint(16, 1500))
+        ):
+            kernels.update(map(specialisation, make_plan(problem, H100).program.launches))
+    assert len(kernels) <= 20
+
+
+def test_the_kernels_of_one_call_compile_side_by_side(monkeypatch):
+    (problem,) = problems_of(tt.sum, meta(2**24))
+    launches = make_plan(problem, H100).program.launches
+    both_started = threading.Barrier(2, timeout=20)
+    monkeypatch.setattr(compiler, "precompile", lambda launch, device: both_started.wait())
+    monkeypatch.setattr(compiler, "describe", lambda device: H100)
+    monkeypatch.setattr(compiler, "_loaded", {})
+    monkeypatch.setattr(triton_internals, "load_binary", lambda kernel: None)
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    assert sorted(compiler.load(launches, map(specialisation, launches), DEVICE)) == [0, 1]

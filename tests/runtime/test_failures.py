@@ -7,9 +7,9 @@ import triton.language as tl
 from support import assert_close, assert_einsum, force_config, random, wide
 
 import tritensor as tt
-from tritensor.autotuning.keys import make_config
+from tritensor.core.device import INTERPRETED
+from tritensor.core.keys import make_config
 from tritensor.runtime import interpreter, launcher
-from tritensor.runtime.device import INTERPRETED
 
 
 @triton.jit
@@ -43,19 +43,18 @@ def test_after_a_bad_user_function():
 
 @pytest.mark.parametrize("moment", ["while preparing", "between launches"])
 def test_after_an_interrupt(moment, monkeypatch):
-    name, interrupts = "_interpreted" if INTERPRETED else "_compiled", [KeyboardInterrupt]
-    make_binder = getattr(launcher, name)
+    interrupts, make_binders = [KeyboardInterrupt], launcher._binders
 
-    def interrupt(launch, now):
-        if now == moment and launch.kernel.__name__ == "merge_kernel" and interrupts:
+    def interrupt(now):
+        if now == moment and interrupts:
             raise interrupts.pop()
 
-    def interruptible(launch, *arguments):
-        interrupt(launch, "while preparing")
-        bind = make_binder(launch, *arguments)
-        return lambda *own: lambda: interrupt(launch, "between launches") or bind(*own)()
+    def interruptible(launches, device):
+        *others, last = make_binders(launches, device)
+        interrupt("while preparing")
+        return [*others, lambda *place: lambda: interrupt("between launches") or last(*place)()]
 
-    monkeypatch.setattr(launcher, name, interruptible)
+    monkeypatch.setattr(launcher, "_binders", interruptible)
     x = random(2400 if INTERPRETED else 24000, 20)
     with pytest.raises(KeyboardInterrupt), tt.accelerate():
         tt.var(x, 0)

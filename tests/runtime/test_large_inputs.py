@@ -45,6 +45,15 @@ def test_results_as_large(rows):
     )
 
 
+@pytest.mark.parametrize("dim", [0, 1, (0, 1)])
+def test_a_gradient_as_large(dim):
+    x = torch.zeros(2**15 + 1, 2**16, dtype=torch.bfloat16, device=DEVICE)
+    x[-1, -1] = 1
+    peaks = tt.max(x.requires_grad_(), dim).values
+    (gradient,) = torch.autograd.grad(peaks, x, peaks)
+    assert gradient[-1, -1] == 1 and tt.count_nonzero(gradient) == 1
+
+
 def test_a_million_rows_of_bfloat16():
     x = torch.randn(1, 1_000_000, 4096, dtype=torch.bfloat16, device=DEVICE)
     assert_close(tt.var(x, 2)[:, -9:], wide(x[:, -9:]).var(2))

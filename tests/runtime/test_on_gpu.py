@@ -12,8 +12,8 @@ import torch
 from support import DEVICE, KERNELS, assert_einsum, force_config, random, run_python, wide
 
 import tritensor as tt
-from tritensor.autotuning import trials
-from tritensor.runtime.device import describe
+from tritensor.core.device import describe
+from tritensor.tools import trials
 
 pytestmark = pytest.mark.gpu
 

@@ -1,1 +1,1 @@
-"""`@triton.jit` building blocks that the reduction and contraction kernels share."""
+"""`@triton.jit` building blocks that all kernels share."""

@@ -3,24 +3,21 @@
 A value is a tensor of at least 32 bits an element, or a (real, imaginary) pair of them.
 """
 
-from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 import torch
 import triton
 import triton.language as tl
 
-from tritensor import dtypes
+from tritensor.core import device, dtypes
+from tritensor.core.tensors import TensorSpec
 from tritensor.jit.static import Static
-from tritensor.layout import TensorSpec
-from tritensor.runtime import device
 
 Value: TypeAlias = tl.tensor
 
 INTERPRETED = tl.constexpr(device.INTERPRETED)
 
 
-@dataclass(frozen=True, repr=False)
 class Element(Static):
     """How the elements of a tensor are stored."""
 
@@ -30,9 +27,11 @@ class Element(Static):
     native_float8: bool = False
 
     @classmethod
-    def of(cls, spec: TensorSpec, gpu: device.Device) -> Self:
-        native_float8 = gpu.has_float8 and spec.dtype in dtypes.FLOAT8
-        return cls(spec.dtype, spec.negated, spec.conjugated, native_float8)
+    def of(cls, spec: TensorSpec, gpu: device.Device, dtype: torch.dtype | None = None) -> Self:
+        """`dtype` is what the memory holds, if that is not the spec's."""
+        dtype = dtype or spec.dtype
+        native_float8 = dtype in dtypes.FLOAT8 and gpu.has_float8
+        return cls(dtype, spec.negated, spec.conjugated, native_float8)
 
     @property
     def name(self) -> str:

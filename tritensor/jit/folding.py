@@ -5,29 +5,13 @@ would need a combiner for each reducer and length of state. `reduce_parts(parts,
 context)` calls `combine(a, b, context)` instead.
 """
 
-from types import SimpleNamespace
 from typing import Any
 
 import triton
 import triton.language as tl
 
-from tritensor.runtime.device import INTERPRETED
-
-
-def _compiled(
-    parts: tl.tuple,
-    axis: int,
-    combine: triton.JITFunction,
-    context: Any,
-    _semantic: Any = None,
-    _generator: Any = None,
-) -> tl.tuple:
-    def regroup(function: triton.JITFunction, flat: list[tl.tensor], kwargs: Any) -> tl.tuple:
-        a, b = tl.tuple(flat[: len(parts)]), tl.tuple(flat[len(parts) :])
-        return _generator.call_JitFunction(function, [a, b, tl.constexpr(context)], kwargs)
-
-    generator = SimpleNamespace(call_JitFunction=regroup)
-    return tl.reduce(parts, axis, combine, _semantic=_semantic, _generator=generator)
+from tritensor.compat.triton_internals import reduce_tuples
+from tritensor.core.device import INTERPRETED
 
 
 def _interpreted(parts: tl.tuple, axis: int, combine: triton.JITFunction, context: Any) -> tl.tuple:
@@ -45,7 +29,7 @@ def _interpreted(parts: tl.tuple, axis: int, combine: triton.JITFunction, contex
     return tuple(tl.reshape(part, [*before, *after]) for part in parts)
 
 
-reduce_parts = _interpreted if INTERPRETED else tl.core.builtin(_compiled)
+reduce_parts = _interpreted if INTERPRETED else reduce_tuples
 
 
 @triton.jit

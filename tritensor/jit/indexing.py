@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from tritensor.layout import Axes, count
-from tritensor.runtime.program import Integer
+from tritensor.core.layout import Axes, count
+from tritensor.core.program import Int32, Int64, Integer, UInt32
 
 # Half the range of int32, so that padding lanes and a loop's last step cannot overflow.
 NARROW_LIMIT = 2**30
@@ -23,34 +23,39 @@ class Group(NamedTuple):
     """For each tensor, its stride along each axis."""
 
 
-def index_type(limit: int) -> str:
-    return "i32" if limit < NARROW_LIMIT else "i64"
+class View(NamedTuple):
+    """The axes of a batch of matrices, as a kernel argument."""
+
+    batch: Group
+    first: Group
+    second: Group
+
+
+def index_type(limit: int) -> type[Integer]:
+    return Int32 if limit < NARROW_LIMIT else Int64
 
 
 def sized_integer(value: int, limit: int | None = None) -> Integer:
     """An argument of the type that holds numbers up to `limit`, or else up to its own value."""
-    return Integer(value, index_type(value if limit is None else limit))
+    return index_type(value if limit is None else limit)(value)
 
 
 def group_argument(axes: Axes, extents: Sequence[int]) -> Group:
     """`axes` for tensors that span `extents` elements."""
-    total = count(axes)
-    total_type = index_type(total)
-    divisors = tuple(_divisor(axis.size, total_type) for axis in axes[:-1])
+    total = sized_integer(count(axes))
+    divisors = tuple([_divisor(axis.size, type(total)) for axis in axes[:-1]])
     # A stride's type makes the product 64-bit where the index alone would not be.
-    strides = tuple(
-        tuple(sized_integer(axis.strides[i], extent) for axis in axes)
-        for i, extent in enumerate(extents)
-    )
-    return Group(Integer(total, total_type), divisors, strides)
+    by_tensor = zip(extents, zip(*[axis.strides for axis in axes], strict=True), strict=False)
+    strides = tuple([tuple(map(index_type(extent), steps)) for extent, steps in by_tensor])
+    return Group(total, divisors, strides)
 
 
-def _divisor(size: int, total_type: str) -> tuple[Integer, ...]:
-    if total_type == "i64":
-        return (Integer(size, total_type),)
+def _divisor(size: int, total_type: type[Integer]) -> tuple[Integer, ...]:
+    if total_type is Int64:
+        return (Int64(size),)
     # (n * multiplier) >> shift equals n // size for every n below 2**31.
     shift = 31 + (size - 1).bit_length()
-    return Integer(size), Integer(-(-(1 << shift) // size), "u32"), Integer(shift, "u32")
+    return Int32(size), UInt32(-(-(1 << shift) // size)), UInt32(shift)
 
 
 @triton.jit

@@ -1,7 +1,5 @@
 """Stores finished values, through the user's epilogue if there is one."""
 
-from dataclasses import dataclass
-
 import triton
 import triton.language as tl
 
@@ -10,7 +8,6 @@ from tritensor.jit.memory import load, store
 from tritensor.jit.static import Static, static
 
 
-@dataclass(frozen=True, repr=False)
 class Outputs(Static):
     """The tensors that are addressed by result position: results, then epilogue inputs."""
 

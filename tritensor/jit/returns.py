@@ -2,7 +2,6 @@
 
 import functools
 import warnings
-from dataclasses import dataclass
 
 import torch
 import triton
@@ -10,10 +9,10 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from tritensor import dtypes
+from tritensor.core import dtypes
+from tritensor.core.device import INTERPRETED, WARP_SIZE
 from tritensor.jit.elements import Element, convert
 from tritensor.jit.static import Static, static
-from tritensor.runtime.device import INTERPRETED, WARP_SIZE
 
 _TARGET = GPUTarget("cuda", 90, WARP_SIZE)  # No code is made for it.
 _DTYPES = {tl.int1: torch.bool} | {
@@ -23,7 +22,6 @@ _DTYPES = {tl.int1: torch.bool} | {
 }
 
 
-@dataclass(frozen=True, repr=False)
 class _Call(Static):
     function: triton.JITFunction
     arguments: tuple[Element, ...]

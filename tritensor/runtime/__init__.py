@@ -1,1 +1,1 @@
-"""Devices, and the compiling and launching of kernels on them."""
+"""Compiles and launches programs."""

@@ -60,7 +60,7 @@ def join_pairs(ptx: str) -> str:
                 del waiting[b]
         if not is_mma:
             continue
-        second = _Mma(number, *(own.strip() for own in _OPERAND.findall(line)))
+        second = _Mma(number, *(operand.strip() for operand in _OPERAND.findall(line)))
         if (first := waiting.pop(second.b, None)) is None:
             waiting[second.b] = second
             continue

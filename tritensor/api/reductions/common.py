@@ -1,0 +1,75 @@
+"""The arguments that all reductions share, and their way to a `ReductionCall`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tritensor.api.docstrings import with_arguments
+from tritensor.core import scalars
+from tritensor.ops.reduce.call import ReductionCall
+from tritensor.pytorch import routing
+from tritensor.reducers import named
+
+Dim = int | Sequence[int] | None
+
+MEANINGS = {
+    "input": "A tensor of any strides, or an array with `__dlpack__`.",
+    "dim": "The axis or axes to reduce. None is all of them, and so is `()`, except in `any` and "
+    "`all`.",
+    "keepdim": "Whether the reduced axes stay, with size 1.",
+    "unbiased": "True is `correction=1`, and False `correction=0`.",
+    "correction": "How many fewer degrees of freedom than values there are. By default, 1.",
+    "ord": "The order of a norm: any number, or an infinity.",
+    "initial": "A value that takes part in every slice. Integers need it with `where`.",
+    "dtype": "Each value is cast to this as it is loaded.",
+    "where": "A bool or integer mask that broadcasts to the input. Where it is zero, values take "
+    "no part.",
+    "out": "Where to write: a tensor of any layout for each result. An empty one is resized.",
+    "axis": "NumPy's name for `dim`.",
+    "keepdims": "NumPy's name for `keepdim`.",
+}
+documented = with_arguments(MEANINGS)
+
+_IN_OUT_DTYPE = tuple(name for name, one in named.BUILT_INS.items() if one.computes_in_out_dtype)
+
+
+def run(
+    inputs: tuple[Tensor, ...],
+    statistics: named.Wanted,
+    dim: Dim,
+    keepdim: bool,
+    dtype: torch.dtype | None,
+    where: Tensor | None,
+    out: Tensor | Sequence[Tensor] | None,
+    axis: Dim,
+    keepdims: bool | None,
+    *others: Any,
+) -> Sequence[Tensor]:
+    """`others` are the later fields of `ReductionCall`."""
+    if axis is not None:
+        if dim is not None:
+            raise TypeError(f"got both dim={dim} and axis={axis}")
+        dim = axis
+    if dim is not None and type(dim) is not int:
+        dim = scalars.integers(dim if isinstance(dim, Sequence) else (dim,), "dim")
+        dim = dim or _no_axes(statistics)
+    if where is not None:
+        inputs += (where,)
+    if out is not None and isinstance(out, Tensor) and statistics[0] in _IN_OUT_DTYPE:
+        dtype = dtype or out.dtype
+    keeps = bool(keepdim if keepdims is None else keepdims)
+    arguments = statistics, dim, keeps, dtype, where is not None, *others
+    return routing.call(ReductionCall, arguments, inputs, out)
+
+
+def _no_axes(statistics: named.Wanted) -> tuple[()] | None:
+    """torch reads `dim=()` as all axes, except in any and all."""
+    logical = [one in ("any", "all") for one in statistics]
+    if True in logical and False in logical:
+        raise ValueError(
+            "dim=() is no axes to any and all, but every axis to the other statistics: "
+            "name the axes, or pass dim=None"
+        )
+    return () if True in logical else None

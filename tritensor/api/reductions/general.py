@@ -1,0 +1,69 @@
+"""`reduce`, of which every other reduction is a case."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from tritensor.api.docstrings import with_arguments
+from tritensor.api.reductions.common import MEANINGS, Dim, run
+from tritensor.core import scalars
+from tritensor.pytorch import routing
+from tritensor.reducers.reducer import Reducer
+
+_MEANINGS = MEANINGS | {
+    "inputs": "A tensor, or with `map` several that broadcast together.",
+    "statistics": 'The name of a reduction, such as "var", or a `Reducer`; or several of those.',
+    "map": "A `@triton.jit` function that makes one value from one value of each input. The "
+    "inputs' broadcast is never stored.",
+    "derivative": "For autograd, a `@triton.jit` function that takes the map's arguments and "
+    "returns its derivative by each.",
+    "dtype": "Each value is cast to this: as it is loaded, or with `map` after that.",
+}
+
+
+@with_arguments(_MEANINGS)
+def reduce(
+    inputs: Tensor | Sequence[Tensor],
+    statistics: str | Reducer | Sequence[str | Reducer],
+    dim: Dim = None,
+    keepdim: bool = False,
+    *,
+    map: triton.JITFunction | None = None,
+    derivative: triton.JITFunction | None = None,
+    correction: float = 1,
+    ord: float = 2,
+    initial: float | None = None,
+    dtype: torch.dtype | None = None,
+    where: Tensor | None = None,
+    out: Tensor | Sequence[Tensor] | None = None,
+    axis: Dim = None,
+    keepdims: bool | None = None,
+) -> Tensor | tuple[Tensor, ...]:
+    """One or several statistics, from one read of the inputs.
+
+    One statistic with one result gives a tensor. Otherwise all results come in a tuple, in order.
+    `correction`, `ord` and `initial` go to the statistics that take them.
+
+    Example:
+        >>> low, high, variance = tt.reduce(x, ("amin", "amax", "var"), dim=0)
+    """
+    tensors = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
+    wanted: Any = statistics if isinstance(statistics, list | tuple) else [statistics]
+    if not wanted:
+        raise ValueError("reduce needs at least one statistic")
+    numbers = (
+        scalars.number(correction, "correction"),
+        scalars.number(ord, "ord"),
+        None if initial is None else scalars.number(initial, "initial"),
+    )
+    functions = routing.constant(map), routing.constant(derivative)
+    pinned = tuple([one if isinstance(one, str) else routing.constant(one) for one in wanted])
+    results = run(
+        tensors, pinned, dim, keepdim, dtype, where, out, axis, keepdims, numbers, *functions
+    )
+    return (
+        tuple(results) if isinstance(statistics, list | tuple) or len(results) > 1 else results[0]
+    )

@@ -1,1 +1,0 @@
-"""Launch configurations: where they come from, and how they are measured."""

@@ -1,0 +1,103 @@
+"""Triton's private names, and the fields of its functions and launchers."""
+
+import copy
+import inspect
+import textwrap
+from collections.abc import Callable
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import triton
+import triton.language as tl
+from triton.compiler import CompiledKernel
+from triton.runtime import interpreter
+from triton.runtime.jit import JITCallable
+
+# What `triton.jit` and `triton.constexpr_function` make. They have no public base.
+FUNCTION_TYPES = (JITCallable, interpreter.InterpretedFunction)
+
+
+def source_of(function: Any) -> str:
+    """As it was decorated, where Triton kept that, since the file may have changed."""
+    if isinstance(function, JITCallable):
+        return function.src
+    return textwrap.dedent(inspect.getsource(function.fn))
+
+
+def with_body(function: Any, body: FunctionType) -> Any:
+    """A copy that reads the globals of `body`. Decorating that would read the file again."""
+    if not isinstance(function, JITCallable):
+        return interpreter.InterpretedFunction(body)
+    function = copy.copy(function)
+    function.fn, function.__globals__, function.used_global_vals = body, body.__globals__, {}
+    return function
+
+
+def rename(function: Any, digest: str) -> None:
+    """Triton keys its disk cache by a function's `hash`, and a kernel's symbols by its name."""
+    function.hash = digest
+    function.__qualname__ = function.fn.__qualname__ = f"{function.fn.__name__}_{digest}"
+
+
+@tl.core.builtin
+def reduce_tuples(
+    parts: tl.tuple,
+    axis: int,
+    combine: triton.JITFunction,
+    context: Any,
+    _semantic: Any = None,
+    _generator: Any = None,
+) -> tl.tuple:
+    """`tl.reduce` with `combine(a, b, context)`. Only a builtin can come between those two."""
+
+    def regroup(function: triton.JITFunction, flat: list[tl.tensor], kwargs: Any) -> tl.tuple:
+        a, b = tl.tuple(flat[: len(parts)]), tl.tuple(flat[len(parts) :])
+        return _generator.call_JitFunction(function, [a, b, tl.constexpr(context)], kwargs)
+
+    generator = SimpleNamespace(call_JitFunction=regroup)
+    return tl.reduce(parts, axis, combine, _semantic=_semantic, _generator=generator)
+
+
+def load_binary(kernel: CompiledKernel) -> None:
+    """Triton does so on the first access to the launcher."""
+    kernel.run  # noqa: B018
+
+
+def build_launcher(kernel: CompiledKernel) -> None:
+    """Into the disk cache, and without the CUDA context that loading the kernel would start."""
+    triton.runtime.driver.active.launcher_cls(kernel.src, kernel.metadata)
+
+
+def entry_point(kernel: CompiledKernel) -> tuple[Callable[..., None], tuple[Any, ...], bool]:
+    """A function of (*grid, stream, *header, *arguments), the header, and whether the arguments
+    go in one tuple instead.
+
+    Triton's wrapper takes a microsecond to find that these kernels need no memory from it.
+    """
+    wrapper = kernel.run
+    header: tuple[Any, ...] = kernel.packed_metadata, None, None, None
+    if triton.__version__.startswith("3.6."):
+        header = False, wrapper.launch_pdl, None, None, *header
+        return wrapper.launch, (kernel.function, *header), False
+    if triton.__version__.startswith("3.8."):
+        types = wrapper.arg_annotations, wrapper.kernel_signature
+        header = False, wrapper.launch_pdl, *header, None, None, *types
+        return wrapper.launch, (kernel.function, *header), True
+    return wrapper, (kernel.function, *header), False
+
+
+def interpreted_scalar(data: np.ndarray, type_name: str) -> tl.tensor:
+    """With the given type, where the interpreter would guess one from the number's size."""
+    dtype = tl.str_to_ty(type_name, None)
+    return tl.tensor(interpreter.TensorHandle(data, dtype), dtype)
+
+
+def _patch_tensor(tensor: type, scope: Any) -> None:
+    """Triton 3.6 takes a loop's bounds by `int()` of arrays, which NumPy refuses from 2.4 on."""
+    _tritons_patch(tensor, scope)
+    scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+
+if triton.knobs.runtime.interpret and triton.__version__.startswith("3.6."):
+    _tritons_patch, interpreter._patch_lang_tensor = interpreter._patch_lang_tensor, _patch_tensor

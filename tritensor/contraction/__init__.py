@@ -1,1 +1,0 @@
-"""Contractions of tensors: public functions, planning and kernels."""

@@ -1,0 +1,1 @@
+"""Plain data, and the interfaces that every kind of operation implements."""

@@ -1,1 +1,0 @@
-"""The derivatives of reductions and contractions, made of those same operations."""

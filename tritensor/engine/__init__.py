@@ -1,0 +1,1 @@
+"""Plans and runs any operation: operation -> problem -> plan -> launch."""

@@ -1,1 +1,0 @@
-"""Fits the operations into torch: autograd, compilation, autocast, modes and DTensor."""

@@ -1,0 +1,1 @@
+"""Contractions, as steps of one or two operands."""

@@ -1,0 +1,105 @@
+"""Checks the arguments of a contraction, and states it as steps."""
+
+import functools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple, Self
+
+import torch
+import triton
+
+from tritensor.core import dtypes
+from tritensor.core.graph import Graph
+from tritensor.core.operation import AUTOCAST_DTYPES, Dtypes
+from tritensor.core.tensors import Layout, Shape
+from tritensor.ops.contract.equations import pairings
+from tritensor.ops.contract.equations.equation import Equation
+from tritensor.ops.contract.operation import Contract
+from tritensor.ops.contract.steps import add_steps, as_view
+from tritensor.reducers.reducer import require_derivative, require_jit
+
+Pairing = Callable[[Any, Sequence[Sequence[int]]], Equation]
+
+
+class ContractionCall(NamedTuple):
+    pairing: Pairing
+    axes: Any
+    """What `pairing` makes the equation from."""
+    layout: Layout | Literal["contiguous", "given"] | None
+    """Of the result: "given" is that of `out=`, and None is whatever is fastest."""
+    allows_tf32: bool
+    dtype: torch.dtype | None = None
+    epilogue: triton.JITFunction | None = None
+    derivative: triton.JITFunction | None = None
+    extras: int = 0
+    """How many of the inputs, at their end, are the epilogue's."""
+    optimize: Any = None
+
+    def graph(self, shapes: tuple[Shape, ...], dtypes: Dtypes, is_invariant: bool) -> Graph:
+        _check_epilogue(self.epilogue, self.derivative, self.extras)
+        graph, count = Graph(len(shapes)), len(shapes) - self.extras
+        shapes, dtypes = shapes[:count], dtypes[:count]
+        equation = self.pairing(self.axes, shapes)
+        (first, *others), output = equation
+        is_plain = self.layout != "given" and self.dtype is None and self.epilogue is None
+        if is_plain and not others and set(first) == set(output):
+            return Graph.of(partial(as_view, first, output), 1)
+        layout = (
+            tuple(reversed(range(len(output)))) if isinstance(self.layout, str) else self.layout
+        )
+        dtype = _result_dtype(equation, dtypes, self.dtype)
+        whole = Contract(
+            equation, dtype, self.allows_tf32, is_invariant, layout, self.epilogue, self.derivative
+        )
+        add_steps(graph, whole, range(graph.input_count), shapes, dtypes, self.optimize)
+        return graph
+
+    def under_autocast(
+        self, shapes: tuple[Shape, ...], dtypes: Dtypes, device: str, lower: torch.dtype
+    ) -> tuple[Self, Dtypes]:
+        """torch's lists differ by device."""
+        count = len(dtypes) - self.extras
+        if device == "cuda":
+            is_tensordot = self.pairing in (pairings.of_tensordot, pairings.of_contract)
+            lower = torch.float32 if is_tensordot and torch.float32 in dtypes[:count] else lower
+        elif self.pairing is pairings.of_einsum:
+            # On the CPU, torch casts only the matrix products that it turns an einsum into.
+            count *= self.pairing(self.axes, shapes[:count]).contracts
+        count *= self.dtype is None
+        cast = (lower if dtype in AUTOCAST_DTYPES else dtype for dtype in dtypes[:count])
+        return self, (*cast, *dtypes[count:])
+
+
+@functools.lru_cache(1024)
+def _result_dtype(equation: Equation, inputs: Dtypes, wanted: torch.dtype | None) -> torch.dtype:
+    for dtype in (*inputs, wanted or torch.float32):
+        dtypes.require_served(dtype)
+    common = dtypes.promote(*inputs)
+    if wanted is not None:
+        if wanted in dtypes.FLOAT8 or not torch.can_cast(dtypes.arithmetic(common), wanted):
+            raise RuntimeError(f"a contraction of {common} cannot give dtype={wanted}")
+        return wanted
+    if equation.contracts and len(set(inputs)) > 1 and not set(inputs) <= set(dtypes.FLOAT8):
+        raise RuntimeError(
+            f"expected operands of one dtype, got {' and '.join(map(str, inputs))}; "
+            "pass dtype= to mix them"
+        )
+    # As in torch, a plain sum of integers is int64, and a contraction of them wraps.
+    only_sums = not equation.contracts and set().union(*equation.inputs) != set(equation.output)
+    widens = common == torch.bool or common in dtypes.FLOAT8 or only_sums
+    return dtypes.arithmetic(common) if widens else common
+
+
+def _check_epilogue(
+    epilogue: triton.JITFunction | None, derivative: triton.JITFunction | None, extras: int
+) -> None:
+    if epilogue is not None:
+        require_jit(epilogue, "epilogue")
+        if len(epilogue.arg_names) != 1 + extras:
+            raise TypeError(
+                f"the epilogue {epilogue.__name__} takes {len(epilogue.arg_names)} arguments, but "
+                f"gets the accumulator and {extras} epilogue_inputs"
+            )
+    elif extras:
+        raise TypeError("got epilogue_inputs without an epilogue")
+    require_derivative(derivative, epilogue, "epilogue")

@@ -1,0 +1,1 @@
+"""Turns a call into equations of one or two operands, in a good order."""

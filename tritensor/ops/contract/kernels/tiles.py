@@ -1,0 +1,205 @@
+"""Computes and stores one tile of a contraction's result."""
+
+import triton
+import triton.language as tl
+
+from tritensor.jit.elements import Element, encode
+from tritensor.jit.indexing import View, add_offsets, offsets, whole_vectors
+from tritensor.jit.memory import load
+from tritensor.jit.results import Outputs, store_results
+from tritensor.jit.static import Static, static
+from tritensor.ops.contract.kernels.terms import multiply_add, to_planes
+from tritensor.ops.contract.problem.arithmetic import Arithmetic
+
+
+class Operand(Static):
+    element: Element
+    axis: int
+    """Of its tile, along which it is contiguous."""
+    vector: int
+    is_packed: bool = False
+    """Whether it holds ready planes, each a whole batch after the last."""
+    uses_tma: bool = False
+
+
+class Target(Static):
+    outputs: Outputs
+    uses_tma: bool = False
+    is_partial: bool = False
+    """Whether the outputs take the parts of each split's accumulator."""
+    interleaves: str = ""
+    """The group, if any, in which the two fastest axes, of sizes `pieces`, change places."""
+    pieces: tuple[int, int] = (1, 1)
+
+
+class Product(Static):
+    a: Operand
+    b: Operand
+    target: Target
+    arithmetic: Arithmetic
+    overlaps: bool
+    is_one_step: bool = False
+    """Whether one tile covers the depth, so that there is no loop over it."""
+    extra_columns: int = 0
+    """The width of a second, narrower panel. Triton's tiles are powers of two, so 72 columns
+    would otherwise be padded to 128, not 64 + 16."""
+    steps_per_carry: int = 0
+    """How often the accumulator is emptied into a second one, if at all. Rounding errors then
+    grow with this many steps, however long the depth."""
+
+
+@triton.jit
+def accumulate(
+    a: tl.tuple,
+    b: tl.tuple,
+    a_view: View,
+    b_view: View,
+    corner: tl.tuple,
+    steps: tl.tuple,
+    scale: tl.tensor,
+    SHAPE: tl.constexpr,
+    PRODUCT: tl.constexpr,
+) -> tl.tuple:
+    """Sum a range of steps along the depth, for the tile at (batch, row, column) `corner`.
+
+    Returns the accumulator of each of the tile's panels.
+    """
+    ARITHMETIC: tl.constexpr = PRODUCT.arithmetic
+    A: tl.constexpr = PRODUCT.a
+    B: tl.constexpr = PRODUCT.b
+    ROWS: tl.constexpr = SHAPE[0]
+    DEPTH: tl.constexpr = SHAPE[2]
+    batch, row, column = corner
+    panels: tl.tuple = (_zeros((ROWS, SHAPE[1]), ARITHMETIC),)
+    if PRODUCT.extra_columns:
+        panels += (_zeros((ROWS, static(PRODUCT.extra_columns)), ARITHMETIC),)
+    carried = panels
+    tl.assume(steps[0] < steps[1])
+    for step in range(steps[0], steps[1]):
+        left = _load(a, a_view, (batch, row, step * DEPTH), scale, (ROWS, DEPTH), A, ARITHMETIC)
+        rights: tl.tuple = ()
+        for i in tl.static_range(len(panels)):
+            place = batch, step * DEPTH, column + i * SHAPE[1]
+            rights += (
+                _load(b, b_view, place, scale, (DEPTH, panels[i][0].shape[1]), B, ARITHMETIC),
+            )
+        updated: tl.tuple = ()
+        for i in tl.static_range(len(panels)):
+            updated += (multiply_add(panels[i], left, rights[i], i, PRODUCT),)
+        panels = updated
+        if PRODUCT.steps_per_carry:  # noqa: SIM102 - Only the outer test is settled by compiling.
+            if (step - steps[0] + 1) % PRODUCT.steps_per_carry == 0:
+                carried, panels = _carry(carried, panels)
+    if PRODUCT.steps_per_carry:
+        panels = _carry(carried, panels)[0]
+    return panels
+
+
+@triton.jit
+def _carry(carried: tl.tuple, panels: tl.tuple) -> tl.tuple:
+    """Their sums, and what rounding left out of those."""
+    sums: tl.tuple = ()
+    remainders: tl.tuple = ()
+    for i in tl.static_range(len(panels)):
+        pairs: tl.tuple = ()
+        for part in tl.static_range(len(panels[i])):
+            earlier, recent = carried[i][part], panels[i][part]
+            total = earlier + recent
+            lost = tl.where(tl.abs(total) < float("inf"), recent - (total - earlier), 0)
+            pairs += ((total, lost),)
+        sums += ([pair[0] for pair in pairs],)
+        remainders += ([pair[1] for pair in pairs],)
+    return sums, remainders
+
+
+@triton.jit
+def _zeros(SHAPE: tl.constexpr, ARITHMETIC: tl.constexpr) -> tl.tuple:
+    zeros = tl.zeros(SHAPE, ARITHMETIC.accumulator)
+    return (zeros, zeros) if ARITHMETIC.is_complex else (zeros,)
+
+
+@triton.jit
+def _load(
+    source: tl.tuple,
+    view: View,
+    corner: tl.tuple,
+    scale: tl.tensor,
+    SHAPE: tl.constexpr,
+    OPERAND: tl.constexpr,
+    ARITHMETIC: tl.constexpr,
+) -> tl.tuple:
+    """The planes of a tile of a, as [rows, depth], or of b, as [depth, columns]."""
+    ELEMENT: tl.constexpr = OPERAND.element
+    batch, first, second = corner
+    planes: tl.tuple = ()
+    for plane in tl.static_range(static(ARITHMETIC.planes if OPERAND.is_packed else 1)):
+        matrix = batch + plane * view.batch.total
+        if not OPERAND.uses_tma:
+            at, inside = locate(view, (matrix, first, second), SHAPE, OPERAND.vector, OPERAND.axis)
+            block = load(source[0], at[0], inside, ELEMENT, OPERAND.vector, OPERAND.axis)
+        elif OPERAND.axis == 1:
+            block = tl.reshape(source.load([matrix, first, second]), SHAPE)
+        else:
+            block = tl.trans(tl.reshape(source.load([matrix, second, first]), (SHAPE[1], SHAPE[0])))
+        planes += (block,)
+    if not OPERAND.is_packed:
+        planes = to_planes(planes[0], scale, ELEMENT, ARITHMETIC)
+    return planes
+
+
+@triton.jit
+def locate(
+    view: View, corner: tl.tuple, SHAPE: tl.constexpr, VECTOR: tl.constexpr, AXIS: tl.constexpr
+) -> tl.tuple:
+    """Each tensor's offsets for a tile, and a mask that suits vectors along AXIS."""
+    first = corner[1] + tl.arange(0, SHAPE[0])[:, None]
+    second = corner[2] + tl.arange(0, SHAPE[1])[None, :]
+    inside = whole_vectors(first, view.first.total, 1 if AXIS else VECTOR)
+    inside &= whole_vectors(second, view.second.total, VECTOR if AXIS else 1)
+    at = add_offsets(offsets(corner[0], view.batch), offsets(first, view.first))
+    return add_offsets(at, offsets(second, view.second)), inside
+
+
+@triton.jit
+def store(
+    totals: tl.tuple,
+    outputs: tl.tuple,
+    view: View,
+    corner: tl.tuple,
+    split: tl.tensor,
+    enabled: tl.tensor,
+    TARGET: tl.constexpr,
+) -> None:
+    SHAPE: tl.constexpr = totals[0].shape
+    batch, row, column = corner
+    totals = [_as_stored(total, TARGET) for total in totals]
+    if TARGET.uses_tma:
+        block = encode(totals[0], static(TARGET.outputs.elements[0]))
+        if TARGET.outputs.axis == 0:
+            block, row, column = tl.trans(block), column, row
+        outputs.store([batch, row, column], tl.reshape(block, (1, block.shape[0], block.shape[1])))
+    else:
+        if TARGET.is_partial:
+            batch += split * view.batch.total
+        elif len(totals) == 2:
+            totals = (totals,)
+        VECTOR: tl.constexpr = TARGET.outputs.widest_vector
+        at, inside = locate(view, (batch, row, column), SHAPE, VECTOR, TARGET.outputs.axis)
+        store_results(totals, outputs, at, tl.where(enabled, inside, False), static(TARGET.outputs))
+
+
+@triton.jit
+def _as_stored(tile: tl.tensor, TARGET: tl.constexpr) -> tl.tensor:
+    ROWS: tl.constexpr = tile.shape[0]
+    COLUMNS: tl.constexpr = tile.shape[1]
+    FIRST: tl.constexpr = TARGET.pieces[0]
+    SECOND: tl.constexpr = TARGET.pieces[1]
+    if TARGET.interleaves == "rows":
+        pieces = tl.reshape(tile, (ROWS // (FIRST * SECOND), SECOND, FIRST, COLUMNS))
+        tile = tl.reshape(tl.permute(pieces, (0, 2, 1, 3)), (ROWS, COLUMNS))
+    elif TARGET.interleaves == "columns":
+        pieces = tl.reshape(tile, (ROWS, COLUMNS // (FIRST * SECOND), SECOND, FIRST))
+        tile = tl.reshape(tl.permute(pieces, (0, 1, 3, 2)), (ROWS, COLUMNS))
+    if tile.dtype == tl.int32:
+        tile = tile.to(tl.int64)  # As an epilogue sees it on the reduction kernels.
+    return tile

@@ -1,0 +1,204 @@
+"""Turns a contraction's plan into kernel launches: probe, pack, multiply, repair, merge."""
+
+import math
+from typing import Any
+
+import torch
+
+from tritensor.core.device import Device
+from tritensor.core.program import (
+    Int32,
+    Launch,
+    Pointer,
+    Program,
+    Scratch,
+    tensor_pointers,
+)
+from tritensor.jit.indexing import sized_integer
+from tritensor.ops.contract.kernels.multiply import Schedule, contraction_kernel, repair_kernel
+from tritensor.ops.contract.kernels.tiles import Product
+from tritensor.ops.contract.launch import binding, packing
+from tritensor.ops.contract.launch.binding import Bound
+from tritensor.ops.contract.plan.planner import STEPS_PER_CARRY, ContractionSchedule
+from tritensor.ops.contract.problem.arithmetic import BFLOAT16_SPLIT, IEEE, Arithmetic
+from tritensor.ops.contract.problem.contraction import RESULT, A, B, Contraction
+from tritensor.ops.reduce.launch.merging import Partials, merge_launch
+
+_REPAIR_BLOCK_SIZE, _REPAIR_BLOCKS_PER_SM = 128, 4
+_REPAIR_ROWS, _REPAIR_COLUMNS, _REPAIR_DEPTH = 64, 16, 16  # Divides every tile.
+
+
+def program(plan: ContractionSchedule, device: Device) -> Program:
+    builder = _Builder(plan, device)
+    summaries = tuple(builder.probe(side) for side in (A, B) if plan.strategy.probes)
+    operands = [builder.pack(side, summaries) for side in (A, B)]
+    for arithmetic in plan.pipelines:
+        builder.multiply(arithmetic, operands, summaries)
+    if builder.flags:
+        builder.repair()
+    if plan.splits > 1:
+        builder.merge()
+    return Program(
+        tuple(builder.launches), len(operands), plan.problem.results, builder.scratch.size
+    )
+
+
+class _Builder:
+    def __init__(self, plan: ContractionSchedule, device: Device) -> None:
+        self.plan, self.problem, self.device = plan, plan.problem, device
+        self.launches: list[Launch] = []
+        self.scratch = Scratch()
+
+        order = -1 if self.problem.is_swapped else 1
+        sources, self.outputs = tensor_pointers(self.problem.inputs[::order], self.problem.outputs)
+        self.sources = sources[::order]
+        partial_count = plan.splits * math.prod(self.problem.sizes[:3])
+        parts = self.problem.computation.part_dtypes if plan.splits > 1 else ()
+        self.partials = tuple(self.scratch.reserve(partial_count, dtype) for dtype in parts)
+        self.flags: tuple[Pointer, ...] = ()
+        if self.problem.arithmetic.name == BFLOAT16_SPLIT.name:
+            self.flags = (self.scratch.reserve(plan.splits * plan.tiles, torch.uint8),)
+
+    def probe(self, side: int) -> Pointer:
+        operand, source = self.problem.matrices[side], self.sources[side]
+        summary, launches = packing.probe_launches(operand, source, self.scratch, self.device)
+        self.launches += launches
+        return summary
+
+    def pack(self, side: int, summaries: tuple[Pointer, ...]) -> Pointer:
+        """Where the operand is to be read, which is in place unless the strategy packs it."""
+        if not self.plan.strategy.packs[side]:
+            return self.sources[side]
+        spec = self.plan.operands[side].spec
+        copy = self.scratch.reserve(spec.extent, spec.dtype)
+        planes = tuple(
+            copy._replace(dtype=each.term_dtype) for each in reversed(self.plan.pipelines)
+        )
+        self.launches.append(
+            packing.pack_launch(
+                self.problem, side, self.sources[side], planes, summaries, self.device
+            )
+        )
+        return copy
+
+    def multiply(
+        self, arithmetic: Arithmetic, operands: list[Pointer], summaries: tuple[Pointer, ...]
+    ) -> None:
+        plan, (rows, columns, extra_columns) = self.plan, self.plan.tile
+        depth, stages = plan.pipelines[arithmetic]
+        a = self._operand(A, operands[A], arithmetic, (rows, depth))
+        b = self._operand(B, operands[B], arithmetic, (columns, depth))
+        target = self._target(self.problem)
+        if plan.uses_tma[RESULT]:
+            target = binding.through_tma(target, self.problem.result, (rows, columns))
+        is_one_step = self.problem.sizes[3] <= depth and (
+            stages == 1 or not self.problem.is_per_head
+        )
+        arguments = self._arguments(a, b, target, arithmetic, depth, is_one_step, extra_columns) | {
+            "BLOCK_SIZE": plan.block_size,
+            "ELEMENTS_PER_THREAD": rows * columns // plan.block_size,
+            "COLUMNS": columns,
+            "DEPTH": depth,
+            "PERSISTENT_STAGES": stages if plan.persistent_blocks else 0,
+        }
+        grid = plan.persistent_blocks or plan.tiles, plan.splits
+        buffers = a.buffer, b.buffer, target.buffer, self.flags, summaries
+        self.launches.append(
+            Launch(contraction_kernel, grid, buffers, arguments, plan.block_size, stages)
+        )
+
+    def repair(self) -> None:
+        """With scalar accesses and no interleaving: it seldom runs, so it should seldom compile."""
+        plan, problem = self.plan, self.problem
+        problem = problem._replace(interleaved=None) if problem.interleaved else problem
+        a, b = (
+            binding.operand(problem, problem.matrices[side], side, self.sources[side], self.device)
+            for side in (A, B)
+        )
+        a, b = (each._replace(static=each.static.having(vector=1)) for each in (a, b))
+        target = self._target(problem)
+        written = target.static.outputs
+        scalar = written.having(vectors=(1,) * len(written.vectors))
+        target = target._replace(static=target.static.having(outputs=scalar))
+        is_invariant = problem.computation.is_invariant
+        depth = plan.pipelines[problem.arithmetic].depth if is_invariant else _REPAIR_DEPTH
+        arguments = self._arguments(a, b, target, IEEE.like(problem.arithmetic), depth)
+        split = None
+        if is_invariant:
+            split = arguments["PRODUCT"].having(arithmetic=problem.arithmetic)
+        else:
+            arguments["PRODUCT"] = arguments["PRODUCT"].having(steps_per_carry=STEPS_PER_CARRY)
+        arguments |= {
+            "tile_shape": (Int32(plan.tile.rows), Int32(plan.tile.width)),
+            "splits": Int32(plan.splits),
+            "BLOCK_SIZE": _REPAIR_BLOCK_SIZE,
+            "ELEMENTS_PER_THREAD": _REPAIR_ROWS * _REPAIR_COLUMNS // _REPAIR_BLOCK_SIZE,
+            "COLUMNS": _REPAIR_COLUMNS,
+            "DEPTH": depth,
+            "SPLIT_PRODUCT": split,
+        }
+        grid = min(plan.splits * plan.tiles, _REPAIR_BLOCKS_PER_SM * self.device.sm_count), 1
+        buffers = a.buffer, b.buffer, target.buffer, self.flags
+        self.launches.append(
+            Launch(repair_kernel, grid, buffers, arguments, _REPAIR_BLOCK_SIZE, stages=2)
+        )
+
+    def merge(self) -> None:
+        problem = self.problem
+        major, minor = (problem.columns, problem.rows)[:: -1 if problem.result.is_transposed else 1]
+        kept = problem.of_outputs(major + minor + problem.batch)
+        partials = Partials(self.partials, self.plan.splits, problem.sizes[3])
+        self.launches.append(
+            merge_launch(
+                partials, self.outputs, problem.outputs, kept, problem.computation, self.device
+            )
+        )
+
+    def _operand(
+        self, side: int, pointer: Pointer, arithmetic: Arithmetic, tile: tuple[int, int]
+    ) -> Bound:
+        matrix, is_packed = self.plan.operands[side], self.plan.strategy.packs[side]
+        if is_packed:
+            pointer = pointer._replace(dtype=arithmetic.term_dtype)
+        bound = binding.operand(self.problem, matrix, side, pointer, self.device, is_packed)
+        if self.plan.uses_tma[side]:
+            return binding.through_tma(bound, matrix, tile, arithmetic.planes if is_packed else 1)
+        return bound
+
+    def _target(self, problem: Contraction) -> Bound:
+        if self.partials:
+            return binding.partials(problem, self.plan.splits, self.partials, self.device)
+        return binding.outputs(problem, self.outputs, self.device)
+
+    def _arguments(
+        self,
+        a: Bound,
+        b: Bound,
+        target: Bound,
+        arithmetic: Arithmetic,
+        depth: int,
+        is_one_step: bool = False,
+        extra_columns: int = 0,
+    ) -> dict[str, Any]:
+        counts = self.plan.tile.counts(self.problem)
+        # Where a tensor's fastest axis is a batch axis, neighbouring batches share its cache lines.
+        matrices = (*self.plan.operands, self.problem.result)
+        batch_run = counts[0] if any(matrix.batch[0].strides[0] == 1 for matrix in matrices) else 1
+        split_depth = sized_integer(self.plan.split_depth, self.problem.sizes[3])
+        overlaps = self.device.overlaps_launches
+        return {
+            "a_view": a.view,
+            "b_view": b.view,
+            "output_view": target.view,
+            "schedule": Schedule._make([*map(Int32, (*counts, batch_run)), split_depth]),
+            "PRODUCT": Product(
+                a.static,
+                b.static,
+                target.static,
+                arithmetic,
+                overlaps,
+                is_one_step,
+                extra_columns,
+                self.plan.steps_per_carry(depth),
+            ),
+        }

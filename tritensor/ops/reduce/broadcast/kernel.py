@@ -1,0 +1,82 @@
+"""The broadcast kernel. What repeats along an axis of a tile is loaded and worked on once."""
+
+import triton
+import triton.language as tl
+
+from tritensor.jit.elements import Element, decode
+from tritensor.jit.indexing import View, add_offsets, offsets, whole_vectors
+from tritensor.jit.memory import load
+from tritensor.jit.overlap import await_previous_kernel
+from tritensor.jit.results import Outputs, store_results
+from tritensor.jit.static import Static, static
+
+
+class Source(Static):
+    """An input, or the index."""
+
+    element: Element | None
+    varies_by_line: bool
+    varies_by_column: bool
+    vector: int
+
+
+class Task(Static):
+    function: triton.JITFunction
+    """Called as `function(values, context)`. The values are the inputs', then the `NUMBERS`."""
+    context: Static
+    sources: tuple[Source, ...]
+    outputs: Outputs
+    numbers: Element
+    overlaps: bool
+
+
+@triton.jit
+def broadcast_kernel(
+    inputs: tl.tuple,
+    outputs: tl.tuple,
+    view: View,
+    count: tl.tensor,
+    numbers: tl.tuple,
+    BLOCK_SIZE: tl.constexpr,
+    ELEMENTS_PER_THREAD: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    TASK: tl.constexpr,
+) -> None:
+    """`view` has the strides of the inputs, the index and the outputs, for lines and columns."""
+    await_previous_kernel(TASK.overlaps)
+    LINES: tl.constexpr = BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS
+    across, down = tl.cdiv(view.second.total, COLUMNS), tl.cdiv(view.first.total, LINES)
+    tile = tl.program_id(0)
+    line = (tile // across % down).to(view.first.total.dtype) * LINES + tl.arange(0, LINES)[:, None]
+    column = (tile % across).to(view.second.total.dtype) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    origins = offsets(tile // across // down, view.batch)
+    by_line, by_column = offsets(line, view.first), offsets(column, view.second)
+    has_line = line < view.first.total
+    has_column = whole_vectors(column, view.second.total, TASK.outputs.widest_vector)
+
+    values: tl.tuple = ()
+    for i in tl.static_range(len(TASK.sources)):
+        at, inside = tl.broadcast_to(origins[i], (1, 1)), tl.full((1, 1), True, tl.int1)
+        if TASK.sources[i].varies_by_line:
+            at, inside = at + by_line[i], inside & has_line
+        if TASK.sources[i].varies_by_column:
+            at, inside = at + by_column[i], inside & has_column
+        values += (_value(inputs, i, at, inside, static(TASK.sources[i])),)
+    correction, order = [n.to(tl.float64, bitcast=True).to(TASK.numbers.working) for n in numbers]
+    values += (count, correction, order)
+
+    results = TASK.function(values, static(TASK.context))
+    results = [tl.broadcast_to(result, (LINES, COLUMNS)) for result in results]
+    targets = add_offsets(add_offsets(origins, by_line), by_column)[len(TASK.sources) :]
+    store_results(results, outputs, targets, has_line & has_column, static(TASK.outputs))
+
+
+@triton.jit
+def _value(
+    inputs: tl.tuple, INDEX: tl.constexpr, at: tl.tensor, inside: tl.tensor, SOURCE: tl.constexpr
+) -> tl.tensor:
+    ELEMENT: tl.constexpr = SOURCE.element
+    if ELEMENT is None:
+        return at
+    else:
+        return decode(load(inputs[INDEX], at, inside, ELEMENT, SOURCE.vector), ELEMENT)

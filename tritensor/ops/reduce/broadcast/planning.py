@@ -1,0 +1,152 @@
+"""A broadcast as a `Problem`: its tile and its launch."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import triton
+
+from tritensor.core.device import Device
+from tritensor.core.keys import make_config
+from tritensor.core.layout import (
+    Axes,
+    ceil_div,
+    ceil_power_of_2,
+    coarse_vector_width,
+    count,
+    floor_power_of_2,
+    merge,
+)
+from tritensor.core.program import Launch, Program, tensor_pointers
+from tritensor.core.rates import streaming_time
+from tritensor.core.tensors import TensorSpec
+from tritensor.jit.elements import Element
+from tritensor.jit.indexing import View, group_argument, sized_integer
+from tritensor.jit.results import Outputs
+from tritensor.jit.static import Static
+from tritensor.ops.reduce.broadcast.kernel import Source, Task, broadcast_kernel
+from tritensor.reducers.parameters import Numbers, bits
+
+_THREADS, _ELEMENTS_PER_THREAD = 128, 32
+_SEGMENT_BYTES = 512  # Of a line, in one tile.
+
+
+class BroadcastSchedule(NamedTuple):
+    batch: Axes
+    lines: Axes
+    columns: Axes
+    tile: tuple[int, int]
+
+    @property
+    def path(self) -> str:
+        return "broadcast"
+
+    @property
+    def tiles(self) -> int:
+        down, across = map(ceil_div, (count(self.lines), count(self.columns)), self.tile)
+        return count(self.batch) * down * across
+
+    def details(self) -> dict[str, str]:
+        return {"tile": f"{self.tile} as (lines, columns)", "grid": f"{self.tiles} tiles"}
+
+
+class BroadcastProblem(NamedTuple):
+    function: triton.JITFunction
+    context: Static
+    operands: tuple[TensorSpec, ...]
+    results: tuple[TensorSpec, ...]
+    axes: Axes
+    """In the first result's order. Strides are those of the inputs, the index and the results."""
+    is_outer: bool
+    """Whether neighbours in memory belong to different slices."""
+    length: int
+    """Of a slice."""
+    numbers: Numbers
+    dtype: torch.dtype
+
+    @property
+    def is_invariant(self) -> bool:
+        return False
+
+    def misfits(self) -> Sequence[int]:
+        return ()
+
+    def key(self, device: Device) -> None:
+        """It is bound by memory under any tile that has a few vectors for each thread."""
+
+    def heuristic(self, device: Device) -> triton.Config:
+        per_thread = _ELEMENTS_PER_THREAD * 4 // self.dtype.itemsize
+        return make_config(BLOCK_SIZE=_THREADS, ELEMENTS_PER_THREAD=per_thread)
+
+    def candidates(self, device: Device) -> list[triton.Config]:
+        return []
+
+    def plan(self, config: triton.Config, device: Device) -> tuple[BroadcastSchedule, Program]:
+        schedule = self._schedule(math.prod(config.kwargs.values()))
+        launches = (self._launch(schedule, config, device),) if schedule.tiles else ()
+        return schedule, Program(launches, len(self.operands), self.results, 0)
+
+    def microseconds(self) -> float:
+        return streaming_time((*self.operands, *self.results))
+
+    def suits_torch(self) -> bool:
+        return False
+
+    def _vector(self) -> int:
+        results = enumerate(self.results, len(self.operands) + 1)
+        return min(self._width(spec, i) for i, spec in results)
+
+    def _width(self, spec: TensorSpec, tensor: int) -> int:
+        return coarse_vector_width(spec, tensor, self.axes[0], self.axes[1:])
+
+    def _schedule(self, area: int) -> BroadcastSchedule:
+        columns, *lines = self.axes
+        tensors, batch = len(columns.strides), []
+        # What is known of a slice is the last input. A tile of few slices reads little of that.
+        within = [axis for axis in lines if not axis.strides[len(self.operands) - 1]]
+        if self.is_outer and 2 * count(within) * columns.size >= area:
+            lines, batch = within, [axis for axis in lines if axis.strides[len(self.operands) - 1]]
+        widest = max(
+            _SEGMENT_BYTES // self.results[0].dtype.itemsize,
+            area // ceil_power_of_2(count(lines)),
+            # Along a slice, each thread then works for few slices, with little padding.
+            1 if self.is_outer else floor_power_of_2(columns.size // 4),
+        )
+        width = min(ceil_power_of_2(columns.size), widest, area)
+        return BroadcastSchedule(
+            merge(batch, tensors), merge(lines, tensors), (columns,), (area // width, width)
+        )
+
+    def _launch(self, schedule: BroadcastSchedule, config: triton.Config, device: Device) -> Launch:
+        vector = min(self._vector(), schedule.tile[1])
+
+        def source(tensor: int, spec: TensorSpec | None) -> Source:
+            by_line, by_column = (
+                any(axis.strides[tensor] for axis in axes) for axes in schedule[1:3]
+            )
+            width = 1 if spec is None else min(self._width(spec, tensor), vector)
+            return Source(spec and Element.of(spec, device), by_line, by_column, width)
+
+        written = tuple(Element.of(spec, device) for spec in self.results)
+        task = Task(
+            self.function,
+            self.context,
+            tuple(source(*pair) for pair in enumerate((*self.operands, None))),
+            Outputs(written, (vector,) * len(written)),
+            Element(self.dtype),
+            device.overlaps_launches,
+        )
+        extents = [spec.extent for spec in self.operands] + [self.length]
+        extents += [spec.extent for spec in self.results]
+        arguments = config.kwargs | {
+            "view": View(*[group_argument(axes, extents) for axes in schedule[:3]]),
+            "count": sized_integer(self.length),
+            "numbers": (bits(self.numbers.correction), bits(self.numbers.order)),
+            "COLUMNS": schedule.tile[1],
+            "TASK": task,
+        }
+        buffers = tensor_pointers(self.operands, self.results)
+        grid, threads = (schedule.tiles, 1), config.kwargs["BLOCK_SIZE"]
+        # A map must give the bits that it gave the reduction.
+        return Launch(broadcast_kernel, grid, buffers, arguments, threads, fuses=False)

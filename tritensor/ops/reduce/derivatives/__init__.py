@@ -1,0 +1,1 @@
+"""Differentiates a reduction, from the formulas that stand beside its reducers."""

@@ -1,0 +1,114 @@
+"""Derivatives of a reduction, as launches of the chain rule."""
+
+from collections.abc import Sequence
+
+import torch
+
+from tritensor.core import dtypes
+from tritensor.core.operation import Audience
+from tritensor.core.tensors import TensorSpec, layout_of
+from tritensor.jit.elements import Element
+from tritensor.ops.reduce.broadcast.operation import Broadcast
+from tritensor.ops.reduce.derivatives.chain import Chain, Term, chain_rule, chain_rule_for_one
+from tritensor.ops.reduce.derivatives.values import ResultDerivative, Terms, Values
+from tritensor.ops.reduce.problem.maps import Map
+from tritensor.reducers.definition import NUMBERS
+
+
+def pull_back(values: Values, terms: Terms, operands: Sequence[int]) -> dict[int, int]:
+    """The gradient of each of these operands."""
+    whole = [i for i in operands if not _broadcast_axes(values, i)]
+    whole = whole if values.record.audience is Audience.NOBODY else []
+    found = dict(zip(whole, _broadcast(values, terms, whole), strict=True)) if whole else {}
+    return found | {i: _sum_of_gradients(values, terms, i) for i in operands if i not in found}
+
+
+def push_forward(values: Values, derivative: ResultDerivative, operand: int, tangent: int) -> int:
+    return _sum(values, [(derivative, tangent)], operand, values.dtype)
+
+
+def _broadcast(values: Values, terms: Terms, operands: Sequence[int]) -> Sequence[int]:
+    record, labelling = values.record, values.labelling
+    reads = [read for read in _reads(terms) if isinstance(read, int)]
+    inputs = [*values.operands(terms), *values.masks]
+    labels = [labelling.inputs[record.inputs.index(value)] for value in inputs]
+    inputs += [gradient for _, gradient in terms] + [record.results[read] for read in reads]
+    results = (record.input_specs[operand] for operand in operands)
+    operation = Broadcast(
+        chain_rule,
+        _chain(values, terms, [*reads, *NUMBERS], operands),
+        values.shape,
+        values.reduction.axes,
+        (*labels, *[labelling.output] * (len(inputs) - len(labels))),
+        tuple(
+            TensorSpec.dense(spec.shape, dtypes.arithmetic(spec.dtype), layout_of(spec.strides))
+            for spec in results
+        ),
+        values.reduction.numbers,
+        values.dtype,
+        "index" in _reads(terms),
+    )
+    return record.graph.apply(operation, inputs, len(operands))
+
+
+def _sum_of_gradients(values: Values, terms: Terms, operand: int) -> int:
+    graph, spec = values.record.graph, values.record.input_specs[operand]
+    missing = len(values.shape) - len(spec.shape)
+    # Expanded, since without the operands nothing else has the values' shape.
+    aligned = [
+        (each, graph.call(lambda g: values.aligned(g).expand(values.shape), gradient))
+        for each, gradient in terms
+    ]
+    fields = {
+        "axes": _broadcast_axes(values, operand),
+        "keepdim": True,
+        "layout": layout_of((0,) * missing + spec.strides),
+    }
+    total = _sum(values, aligned, operand, dtypes.arithmetic(spec.dtype), **fields)
+    return graph.call(lambda t: t.view(spec.shape), total) if missing else total
+
+
+def _sum(values: Values, terms: Terms, operand: int, dtype: torch.dtype, **fields: object) -> int:
+    reads, factors = _reads(terms), [factor for _, factor in terms]
+    inputs = [*values.operands(terms), *values.masks, *factors]
+    inputs += [values.as_read(read, factors[0]) for read in reads]
+    map = Map(chain_rule_for_one, context=_chain(values, terms, reads, [operand]))
+    return values.record.graph.apply(values.sum(dtype, map=map, **fields), inputs)[0]
+
+
+def _broadcast_axes(values: Values, operand: int) -> tuple[int, ...]:
+    shape = values.record.input_specs[operand].shape
+    padded = (1,) * (len(values.shape) - len(shape)) + tuple(shape)
+    return tuple(axis for axis, size in enumerate(padded) if size != values.shape[axis])
+
+
+def _reads(terms: Terms) -> list[int | str]:
+    return [*dict.fromkeys(read for each, _ in terms for read in each.derivative.reads)]
+
+
+def _chain(
+    values: Values, terms: Terms, reads: Sequence[int | str], wanted: Sequence[int]
+) -> Chain:
+    """For values that come as the operands, the mask, the terms' factors, and `reads`."""
+    reduction, count = values.reduction, len(values.operands(terms))
+    first_factor = count + len(values.masks)
+
+    def term(position: int, each: ResultDerivative) -> Term:
+        places = (first_factor + len(terms) + reads.index(read) for read in each.derivative.reads)
+        fields = each.derivative.formula, (first_factor + position, *places), each.skips_nan
+        if (reducer := each.reducer) is None:
+            return Term(*fields)
+        state_size = len(reducer.parts) * isinstance(reducer.identity, tuple)
+        return Term(*fields, state_size, each.position if len(reducer.result_dtypes) > 1 else None)
+
+    casts = map(reduction.cast_of, values.record.dtypes[:count])
+    function, derivative, *_ = reduction.map or (None, None)
+    return Chain(
+        tuple(term(position, each) for position, (each, _) in enumerate(terms)),
+        tuple(None if dtype is None else Element(dtype) for dtype in casts),
+        Element(values.dtype),
+        count if values.masks else None,
+        function,
+        derivative,
+        tuple(operand if count > 1 else None for operand in wanted),
+    )

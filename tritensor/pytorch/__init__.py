@@ -1,0 +1,1 @@
+"""Makes any operation work with autograd, compilers, autocast and DTensor."""

@@ -1,0 +1,34 @@
+"""The definition of a user's `Reducer`."""
+
+from dataclasses import replace
+
+import torch
+import triton
+import triton.language as tl
+
+from tritensor.core import dtypes
+from tritensor.jit.elements import Value
+from tritensor.reducers.definition import Definition, Derivative, Request
+from tritensor.reducers.reducer import Reducer, State
+
+
+@triton.jit
+def _parts(state: State, count: tl.tensor) -> Value:
+    if isinstance(state, tl.tensor):
+        return state
+    else:
+        return state if len(state) > 1 else state[0]
+
+
+def define(reducer: Reducer, request: Request) -> Definition:
+    """Each derivative reads the index, the count, and the parts of the final state."""
+    statistic = request.as_inexact().like_a_sum(reducer)
+    part_dtypes = replace(statistic, index_dtype=torch.int64).part_dtypes
+    first = len(statistic.result_dtypes)
+    reads = "index", "count", *range(first, first + len(part_dtypes))
+    derivatives = tuple(
+        None if dtype and dtypes.is_integral(dtype) else Derivative(reducer.derivative, reads)
+        for dtype in reducer.result_dtypes
+    )
+    saved = (statistic.finishing(_parts, *part_dtypes),) if any(derivatives) else ()
+    return Definition(statistic, derivatives, saved, compares_values=True)

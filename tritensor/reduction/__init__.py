@@ -1,1 +1,0 @@
-"""Reductions over any axes: public functions, planning and kernels."""

@@ -1,1 +1,0 @@
-"""The built-in reducers. `tritensor.reduction.statistics` gives them their names and dtypes."""

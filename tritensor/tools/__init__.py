@@ -1,0 +1,1 @@
+"""Tuning, the demo and the command line."""

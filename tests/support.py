@@ -11,6 +11,7 @@ import torch
 from tritensor.core import dtypes
 from tritensor.core.device import H100, INTERPRETED, Device
 from tritensor.engine import dispatch, store
+from tritensor.ops.reduce.plan import planner
 from tritensor.tools.cases import as_tuple
 
 ROOT = Path(__file__).parent.parent
@@ -86,7 +87,14 @@ def assert_einsum(result, equation, *operands, roundings=8):
     assert_close(result, torch.einsum(equation, *operands), scale, roundings)
 
 
+def plan_as_if_large(monkeypatch):
+    """A small reduction is then tiled and split as a large one would be."""
+    monkeypatch.setattr(planner, "_TINY_BYTES", 0)
+    monkeypatch.setattr(planner, "_SMALL_BYTES", 0)
+
+
 def force_config(monkeypatch, config):
+    plan_as_if_large(monkeypatch)
     monkeypatch.setattr(store, "find", lambda gpu, key: (config, "forced"))
     dispatch.forget_plans()
 

@@ -236,3 +236,19 @@ def test_a_new_number_needs_no_new_kernel(call):
         (problem,) = problems_of(call, meta(100), number)
         kernels.update(map(specialisation, make_plan(problem, H100).program.launches))
     assert len(kernels) == 1
+
+
+def test_what_lies_at_a_known_address_is_still_looked_at():
+    x = random(6, 6)
+    views = [x, x.T, x.view(torch.int32), x._neg_view(), x[:3], x.as_strided((6, 6), (1, 1))]
+    for view in views * 2:
+        assert torch.equal(tt.amax(view, 1), view.amax(1))
+    assert tt.amax(x.requires_grad_(), 1).requires_grad
+    with torch.no_grad():
+        assert not tt.amax(x, 1).requires_grad
+    assert tt.matmul(x, x).dtype == tt.matmul(x, x).dtype == torch.float32
+    with torch.autocast(DEVICE.type, torch.bfloat16):
+        assert tt.matmul(x, x).dtype == torch.bfloat16
+    x.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="was freed"):
+        tt.amax(x, 1)

@@ -4,7 +4,7 @@ from math import inf, nan
 
 import pytest
 import torch
-from support import DEVICE, assert_close, assert_equal, random, tensor, wide
+from support import DEVICE, assert_close, assert_equal, plan_as_if_large, random, tensor, wide
 
 import tritensor as tt
 
@@ -22,8 +22,9 @@ def _outer(function, values):
 
 
 @pytest.fixture(params=[_full, _inner, _outer])
-def reduce(request):
+def reduce(request, monkeypatch):
     """Reduces a vector of values on one of the paths."""
+    plan_as_if_large(monkeypatch)
     return request.param
 
 

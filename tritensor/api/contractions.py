@@ -14,7 +14,8 @@ from tritensor.core.tensors import Layout
 from tritensor.ops.contract.call import ContractionCall, Pairing
 from tritensor.ops.contract.equations import equation as equations
 from tritensor.ops.contract.equations import pairings, paths
-from tritensor.pytorch import dlpack, routing
+from tritensor.pytorch import dlpack
+from tritensor.pytorch.routing import call, constant
 
 _OPERAND = "An operand of any strides, or an array with `__dlpack__`."
 _documented = with_arguments(
@@ -60,9 +61,7 @@ def einsum(
     text, operands = equation_and_operands(arguments)
     if optimize is not None:
         optimize = paths.checked(optimize)
-        optimize = (
-            optimize if isinstance(optimize, (str, bool, tuple)) else routing.constant(optimize)
-        )
+        optimize = optimize if isinstance(optimize, (str, bool, tuple)) else constant(optimize)
     return run(
         pairings.of_einsum,
         text,
@@ -212,9 +211,9 @@ def run(
         raise TypeError(f"epilogue_inputs must be a sequence of tensors, got one {kind}")
     layout, extras = layout if out is None else "given", len(epilogue_inputs)
     if epilogue is not None or derivative is not None:
-        epilogue, derivative = routing.constant(epilogue), routing.constant(derivative)
+        epilogue, derivative = constant(epilogue), constant(derivative)
     arguments = pairing, axes, layout, allows_tf32(), dtype, epilogue, derivative, extras, optimize
-    return routing.call(ContractionCall, arguments, (*operands, *epilogue_inputs), out)[0]
+    return call(ContractionCall, arguments, (*operands, *epilogue_inputs), out)[0]
 
 
 @torch_internals.constant_when_compiling

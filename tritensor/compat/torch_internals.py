@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="attr-defined"
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,6 +45,21 @@ def has_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def likeness_test(tensors: Sequence[Tensor]) -> Callable[..., bool]:
+    """Whether other tensors have these ones' type, device, dtype, sizes, strides and flags, under
+    the same modes, transforms and autocast. In Python, asking takes fifteen times as long."""
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+def put_in_front(operator: Any, function: Callable[..., Any]) -> None:
+    """Make calls of an operator from Python go to `function(dispatch, *arguments)`.
+
+    The way through the dispatcher and back to Python takes as long as a launch.
+    """
+    operator._op = functools.partial(function, operator._op)
+
+
 def is_before_dispatch() -> bool:
     """Whether a tracer runs above autograd, as export's does. It is on no stack of modes."""
     return torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
@@ -56,7 +72,9 @@ def only_functionalizes() -> bool:
 
 
 def untransformed_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply` for use outside `torch.func`, without its Python, which doubles the time."""
+    """`function.apply` for use outside `torch.func`, without torch's Python on the way there and
+    back, which takes as long as the rest."""
+    function._backward_cls.apply = function.backward
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 

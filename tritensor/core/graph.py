@@ -1,5 +1,6 @@
 """A call, or its derivative, as data: steps on numbered values."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -69,27 +70,23 @@ class Graph:
         `runner_of(operation)` gives a function of that operation's inputs and `out`.
         """
         stages = [
-            (step.action, None) if callable(step.action) else (None, runner_of(step.action))
-            for step in self.steps
+            (action, None, _picker(inputs), freed)
+            if callable(action)
+            else (None, runner_of(action), _picker(inputs), freed)
+            for (action, inputs, _), freed in zip(self.steps, self._last_uses(), strict=True)
         ]
-        plan = [*zip(stages, (step.inputs for step in self.steps), self._last_uses(), strict=True)]
-        outputs, last = self.outputs, self.steps[-1].results.start if self.steps else 0
+        last = self.steps[-1].results.start if self.steps else 0
+        outputs = self.outputs and _picker([-1 if i is None else i for i in self.outputs])
 
         def run(values: list[Any], out: Out = None) -> Sequence[Any]:
-            for (function, runner), inputs, freed in plan:
+            for function, runner, inputs, freed in stages:
                 if function:
-                    values.append(function(*[values[i] for i in inputs]))
+                    values.append(function(*inputs(values)))
                 elif runner:
-                    values += runner(
-                        [values[i] for i in inputs], out if len(values) == last else None
-                    )
+                    values += runner(inputs(values), out if len(values) == last else None)
                 for i in freed:
                     values[i] = None
-            return (
-                values[last:]
-                if outputs is None
-                else [i if i is None else values[i] for i in outputs]
-            )
+            return outputs([*values, None]) if outputs else values[last:]
 
         return run
 
@@ -103,3 +100,9 @@ class Graph:
         for value in last.keys() - set(self.outputs or ()):
             uses[last[value]].append(value)
         return uses
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """For one position, `itemgetter` alone would not give a sequence."""
+    first, *others = positions
+    return operator.itemgetter(*positions if others else [slice(first, first + 1 or None)])

@@ -2,24 +2,37 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import triton
 
 from tritensor.core.device import WARP_SIZE
 
-_POWERS_OF_2 = tuple(2**n for n in range(11))
+POWERS_OF_2 = tuple(2**n for n in range(11))
 _COMMON_FIELDS: dict[str, Sequence[int]] = {
-    "BLOCK_SIZE": _POWERS_OF_2[5:],
-    "ELEMENTS_PER_THREAD": _POWERS_OF_2,
+    "BLOCK_SIZE": POWERS_OF_2[5:],
+    "ELEMENTS_PER_THREAD": POWERS_OF_2,
     "BLOCKS_PER_SM": range(1, 1025),
     "num_stages": range(1, 17),
 }
-_KERNEL_FIELDS: dict[str, dict[str, Sequence[int]]] = {
-    "outer": {"COLUMN_LANES": _POWERS_OF_2},
-    "contraction": {"BLOCK_DEPTH": _POWERS_OF_2, "PERSISTENT": (0, 1)},
-}
+
+
+class Tunable(NamedTuple):
+    """What tuning needs to know of a kernel."""
+
+    fields: Mapping[str, Sequence[int]] = {}
+    """Those of its configuration beyond the common ones, with their allowed values."""
+    least_gain: float = 0.02
+    """By how much a configuration must beat the heuristic to win a bucket."""
+
+
+TUNABLES: dict[str, Tunable] = {}
+"""Each kind of operation adds its kernels, under the first word of their families."""
+
+
+def tunable(family: str) -> Tunable:
+    return TUNABLES.get(family.partition("/")[0], Tunable())
 
 
 class Key(NamedTuple):
@@ -53,8 +66,7 @@ def config_fields(config: triton.Config) -> dict[str, int]:
 
 def is_valid(family: str, fields: dict[str, Any]) -> bool:
     """Whether stored fields make a configuration that the family's kernel can be planned with."""
-    kernel = family.partition("/")[0]
-    allowed = _COMMON_FIELDS | _KERNEL_FIELDS.get(kernel, {})
+    allowed = {**_COMMON_FIELDS, **tunable(family).fields}
     fields = {"num_stages": 1} | fields
     return fields.keys() == allowed.keys() and all(
         type(value) is int and value in allowed[name] for name, value in fields.items()

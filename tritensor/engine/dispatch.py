@@ -34,19 +34,21 @@ interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=
 
 CACHED_CALLS = 4096
 
-_plan_caches: list[Any] = []
+_forgetters: list[Callable[[], None]] = []
+on_forgetting_plans = _forgetters.append
 
 
 def holds_plans(function: F, size: int = CACHED_CALLS) -> F:
     """Cache a function whose results depend on the tuning."""
-    _plan_caches.append(functools.lru_cache(size)(function))
-    return _plan_caches[-1]
+    cached: Any = functools.lru_cache(size)(function)
+    on_forgetting_plans(cached.cache_clear)
+    return cached
 
 
 def forget_plans() -> None:
     """Make later calls look their configuration up again."""
-    for cache in _plan_caches:
-        cache.cache_clear()
+    for forget in _forgetters:
+        forget()
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from tritensor.core.graph import Out
 from tritensor.core.operation import Operation, in_kind_of
 from tritensor.core.tensors import spec_of, traced_spec_of
 from tritensor.engine import dispatch
+from tritensor.pytorch import warm
 from tritensor.pytorch.context import is_recorded
 from tritensor.pytorch.execution import execute
 from tritensor.pytorch.nodes import Node
@@ -43,35 +44,40 @@ def apply(operation: Operation, inputs: Sequence[Tensor], out: Out = None) -> Se
     operation, shown = recording or (operation, None)
     if is_transformed:
         return _Function.apply(operation, *inputs)[:shown]
-    return _apply_untransformed(operation, *map(torch_internals.without_dead_wrapper, inputs))[
-        :shown
-    ]
+    alive = map(torch_internals.without_dead_wrapper, inputs)
+    return _apply_untransformed(operation, *alive)[:shown]
 
 
 def apply_to_plain(operation: Operation, inputs: Sequence[Tensor], out: None) -> Sequence[Tensor]:
     """`apply`, for plain tensors in grad mode, where nothing else watches."""
     specs = tuple(map(spec_of, inputs))
-    if any(tensor.requires_grad for tensor in inputs):
-        return prepare(operation, specs)(inputs, None)
+    if True in (wanted := tuple([tensor.requires_grad for tensor in inputs])):
+        return prepare(operation, specs, wanted)(inputs, None)
     return dispatch.prepare(operation, specs, None)(inputs, None)
 
 
 @dispatch.holds_plans
-def prepare(operation: Operation, specs: dispatch.Specs) -> Runner:
-    """`apply_to_plain` for inputs with these specs, of which some require grad."""
+def prepare(operation: Operation, specs: dispatch.Specs, wanted: tuple[bool, ...]) -> Runner:
+    """`apply_to_plain` for inputs with these specs, of which the wanted ones require grad."""
     input_dtypes = tuple([spec.dtype for spec in specs])
     if (recording := operation.recording(input_dtypes)) is None:
         return dispatch.prepare(operation, specs, None)
     operation.require_derivative(input_dtypes)
     operation, shown = recording
-    node, run = Node(operation, specs, apply), dispatch.prepare(operation, specs, None)
-    return lambda inputs, out: _apply_prepared((node, run), *inputs)[:shown]
+    prepared = Node(operation, specs, wanted, apply), dispatch.prepare(operation, specs, None)
+    return lambda inputs, out: _apply_prepared(prepared, *inputs)[:shown]
 
 
 def _backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-    values = [*ctx.saved_tensors, *gradients]
+    node, values = ctx.node, [*ctx.saved_tensors]
     ctx.maybe_clear_saved_tensors()  # Unless the graph is kept, the list now owns them.
-    return None, *ctx.node.pull_back(values, ctx.needs_input_grad)
+    present: tuple[bool, ...] = ()
+    for gradient in gradients:
+        present += (gradient is not None,)
+        if gradient is not None:
+            values.append(gradient)
+    run = warm.find((node, present), values) or node.gradient_function(values, present)
+    return None, *run(values)
 
 
 class _Prepared(torch.autograd.Function):
@@ -95,7 +101,8 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, arguments: tuple[Any, ...], results: tuple[Tensor, ...]) -> None:
         operation, *inputs = arguments
-        Node(operation, [*map(traced_spec_of, inputs)], apply).save(ctx, (*inputs, *results))
+        specs, wanted = [*map(traced_spec_of, inputs)], ctx.needs_input_grad[1:]
+        Node(operation, specs, wanted, apply).save(ctx, (*inputs, *results))
         if torch_internals.has_forward_mode():  # A checkpoint that stops early never frees these.
             ctx.save_for_forward(*inputs, *results)
 

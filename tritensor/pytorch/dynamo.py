@@ -19,7 +19,7 @@ from tritensor.pytorch.execution import copy_into
 _SPELLED = "tritensor:"
 
 
-def call(
+def call_in_graph(
     kind: Callable[..., Any],
     arguments: tuple[Any, ...],
     inputs: Sequence[Tensor],

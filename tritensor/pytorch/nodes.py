@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor, is_grad_enabled
@@ -13,6 +14,7 @@ from tritensor.core.graph import Apply, Graph
 from tritensor.core.operation import Audience, Operation, Record
 from tritensor.core.tensors import TensorSpec, is_sharded
 from tritensor.engine import dispatch
+from tritensor.pytorch import warm
 from tritensor.pytorch.context import is_recorded, is_traced, is_watched, plain_specs
 
 _UNSAVED = sys.maxsize  # No graph has such a value, so reading it is an error.
@@ -21,34 +23,35 @@ _UNSAVED = sys.maxsize  # No graph has such a value, so reading it is an error.
 class Node:
     """An operation on inputs of certain specs, and what has been worked out for its derivatives."""
 
-    def __init__(self, operation: Operation, specs: Sequence[TensorSpec], apply: Apply) -> None:
-        self.operation, self.specs, self._apply = operation, specs, apply
-        self._saved: dict[tuple[bool, ...], Sequence[bool]] = {}
+    def __init__(
+        self,
+        operation: Operation,
+        specs: Sequence[TensorSpec],
+        wanted: Sequence[bool],
+        apply: Apply,
+    ) -> None:
+        self.operation, self.specs, self.wanted, self._apply = operation, specs, wanted, apply
+        self._saved = operation.saved(tuple([spec.dtype for spec in specs]), wanted)
         self._prepared: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def save(self, ctx: Any, tensors: Sequence[Tensor]) -> None:
         """From the inputs and the results."""
-        wanted = ctx.needs_input_grad
-        if wanted not in self._saved:
-            input_dtypes = tuple([spec.dtype for spec in self.specs])
-            self._saved[wanted] = self.operation.saved(input_dtypes, wanted[1:])
         ctx.node = self
-        ctx.save_for_backward(*itertools.compress(tensors, self._saved[wanted]))
         ctx.set_materialize_grads(False)
+        if True in self._saved:
+            ctx.save_for_backward(*itertools.compress(tensors, self._saved))
 
-    def pull_back(self, values: list[Any], wanted: tuple[bool, ...]) -> Sequence[Tensor | None]:
-        """From the saved tensors and then the gradients. Each is freed once it has been used."""
-        present = tuple([value is not None for value in values])
-        if False in present:
-            values[:] = itertools.compress(values, present)
+    def gradient_function(self, values: list[Any], present: tuple[bool, ...]) -> Callable[..., Any]:
+        """For a list of the saved tensors, and then the results' gradients that are present."""
         if not (is_grad_enabled() or is_watched()) and (specs := plain_specs(values)):
-            if (run := self._prepared.get((wanted, present, specs))) is None:
-                graph = self._gradient_graph(present, wanted, Audience.NOBODY)
-                run = self._prepared[wanted, present, specs] = dispatch.prepare_graph(graph, specs)
-            return run(values)
+            if (run := self._prepared.get((present, specs))) is None:
+                graph = self._gradient_graph(present, Audience.NOBODY)
+                run = self._prepared[present, specs] = dispatch.prepare_graph(graph, specs)
+            warm.remember((self, present), values, run)
+            return run
         if not has_transform():
             values[:] = map(torch_internals.without_dead_wrapper, values)
-        return self._gradient_graph(present, wanted, _audience(values)).run(self._apply, values)
+        return partial(self._gradient_graph(present, _audience(values)).run, self._apply)
 
     def push_forward(
         self, primals: Sequence[Tensor], tangents: Sequence[Tensor | None]
@@ -60,14 +63,11 @@ class Node:
         given = _numbered([tangent is not None for tangent in tangents], first, None)
         return graph.returning(self.operation.push_forward(record, given)).run(self._apply, values)
 
-    def _gradient_graph(
-        self, present: Sequence[bool], wanted: tuple[bool, ...], audience: Audience
-    ) -> Graph:
-        is_saved, count = self._saved[wanted], len(self.specs)
-        graph, saved, first = Graph(sum(present)), _numbered(is_saved, 0, _UNSAVED), sum(is_saved)
+    def _gradient_graph(self, present: Sequence[bool], audience: Audience) -> Graph:
+        saved, first, count = _numbered(self._saved, 0, _UNSAVED), sum(self._saved), len(self.specs)
+        graph, gradients = Graph(first + sum(present)), _numbered(present, first, None)
         record = Record(graph, audience, self.specs, saved[:count], saved[count:])
-        gradients = _numbered(present[first:], first, None)
-        return graph.returning(self.operation.pull_back(record, gradients, wanted[1:]))
+        return graph.returning(self.operation.pull_back(record, gradients, self.wanted))
 
 
 def _numbered(present: Sequence[bool], first: int, absent: Any) -> list[Any]:

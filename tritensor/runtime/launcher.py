@@ -5,6 +5,7 @@ longer than a small kernel runs. Here everything but the addresses is worked out
 """
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -46,6 +47,7 @@ def prepare(
     address_of = Tensor.detach if INTERPRETED else Tensor.data_ptr
     buffers = [type(buffer) for launch in program.launches for buffer in launch.buffers]
     has_descriptors = not INTERPRETED and Descriptor in buffers
+    layouts = [(spec.shape, spec.strides, spec.dtype) for spec in specs]
     bound: dict[tuple[Any, ...], list[Callable[[], None]]] = {}
 
     def bind(key: tuple[Any, ...]) -> list[Callable[[], None]]:
@@ -63,9 +65,7 @@ def prepare(
 
     def run(inputs: Sequence[Tensor], results: Sequence[Tensor] | None) -> Sequence[Tensor]:
         if results is None:
-            results = []
-            for spec in specs:
-                results.append(empty(spec[0], spec[1], spec[2]))
+            results = [*itertools.starmap(empty, layouts)]
         tensors = (*inputs, *results)
         if scratch_bytes:
             # torch's allocator orders reuse by stream and gives each captured graph its own pool,

@@ -10,14 +10,12 @@ from collections.abc import Mapping, Sequence
 
 import triton
 
-from tritensor.core.keys import Key, distance
+from tritensor.core.keys import Key, distance, tunable
 from tritensor.engine.table import Entries
 from tritensor.tools.trials import Trial
 
 _DECAY = 2.5  # Of a neighbour's weight, for each doubling of a size.
 _LOSS_WEIGHT = 3  # A loss to the heuristic counts as this many gains of its size.
-# A contraction's bucket hides more of its layout than a reduction's, so it needs the wider margin.
-_LEAST_CONTRACTION_GAIN, _LEAST_REDUCTION_GAIN = 0.05, 0.02
 
 
 def winners(measured: Mapping[Key, Sequence[Trial]]) -> Entries:
@@ -38,8 +36,7 @@ def winners(measured: Mapping[Key, Sequence[Trial]]) -> Entries:
             return sum(w * gain for w, gain in known) / sum(w for w, _ in known)
 
         best = max(gains[key], key=mean_gain)
-        contracts = key.family.startswith("contraction")
-        least = _LEAST_CONTRACTION_GAIN if contracts else _LEAST_REDUCTION_GAIN
+        least = tunable(key.family).least_gain
         return best if not measured[key][0].microseconds or mean_gain(best) > least else None
 
     return {key: winner(key) for key in measured if gains[key]}

@@ -9,7 +9,7 @@ from torch import Tensor
 from tritensor.api.docstrings import with_arguments
 from tritensor.core import scalars
 from tritensor.ops.reduce.call import ReductionCall
-from tritensor.pytorch import routing
+from tritensor.pytorch.routing import call
 from tritensor.reducers import named
 
 Dim = int | Sequence[int] | None
@@ -61,7 +61,7 @@ def run(
         dtype = dtype or out.dtype
     keeps = bool(keepdim if keepdims is None else keepdims)
     arguments = statistics, dim, keeps, dtype, where is not None, *others
-    return routing.call(ReductionCall, arguments, inputs, out)
+    return call(ReductionCall, arguments, inputs, out)
 
 
 def _no_axes(statistics: named.Wanted) -> tuple[()] | None:

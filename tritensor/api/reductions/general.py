@@ -10,7 +10,7 @@ from torch import Tensor
 from tritensor.api.docstrings import with_arguments
 from tritensor.api.reductions.common import MEANINGS, Dim, run
 from tritensor.core import scalars
-from tritensor.pytorch import routing
+from tritensor.pytorch.routing import constant
 from tritensor.reducers.reducer import Reducer
 
 _MEANINGS = MEANINGS | {
@@ -59,8 +59,8 @@ def reduce(
         scalars.number(ord, "ord"),
         None if initial is None else scalars.number(initial, "initial"),
     )
-    functions = routing.constant(map), routing.constant(derivative)
-    pinned = tuple([one if isinstance(one, str) else routing.constant(one) for one in wanted])
+    functions = constant(map), constant(derivative)
+    pinned = tuple([one if isinstance(one, str) else constant(one) for one in wanted])
     results = run(
         tensors, pinned, dim, keepdim, dtype, where, out, axis, keepdims, numbers, *functions
     )

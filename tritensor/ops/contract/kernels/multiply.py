@@ -16,7 +16,7 @@ _BAND = tl.constexpr(8)  # Rows of tiles that run together, so that they share o
 _UNSCALE = tl.constexpr(BFLOAT16_SCALE.value**-2)
 
 
-class Schedule(NamedTuple):
+class Tiling(NamedTuple):
     """How the result is cut into tiles, and the depth into splits."""
 
     batches: Any
@@ -37,7 +37,7 @@ def contraction_kernel(
     a_view: View,
     b_view: View,
     output_view: View,
-    schedule: Schedule,
+    tiling: Tiling,
     BLOCK_SIZE: tl.constexpr,
     ELEMENTS_PER_THREAD: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -63,11 +63,11 @@ def contraction_kernel(
     if PERSISTENT_STAGES:
         first, stride = tl.program_id(0), tl.num_programs(0)
         for tile in tl.range(
-            first, _tiles(schedule), stride, num_stages=PERSISTENT_STAGES, flatten=True
+            first, _tiles(tiling), stride, num_stages=PERSISTENT_STAGES, flatten=True
         ):
-            _compute(tile, a, b, outputs, flags, views, schedule, unscale, SHAPE, PRODUCT)
+            _compute(tile, a, b, outputs, flags, views, tiling, unscale, SHAPE, PRODUCT)
     else:
-        _compute(tl.program_id(0), a, b, outputs, flags, views, schedule, unscale, SHAPE, PRODUCT)
+        _compute(tl.program_id(0), a, b, outputs, flags, views, tiling, unscale, SHAPE, PRODUCT)
 
 
 @triton.jit
@@ -78,21 +78,21 @@ def _compute(
     outputs: tl.tuple,
     flags: tl.tuple,
     views: tl.tuple,
-    schedule: Schedule,
+    tiling: Tiling,
     unscale: tl.tensor,
     SHAPE: tl.constexpr,
     PRODUCT: tl.constexpr,
 ) -> None:
     a_view, b_view, output_view = views
     split = tl.program_id(1)
-    corner = _corner(tile, schedule, output_view, SHAPE[0], SHAPE[1] + PRODUCT.extra_columns)
-    steps = (0, 1) if PRODUCT.is_one_step else _steps(split, schedule, a_view, SHAPE[2])
+    corner = _corner(tile, tiling, output_view, SHAPE[0], SHAPE[1] + PRODUCT.extra_columns)
+    steps = (0, 1) if PRODUCT.is_one_step else _steps(split, tiling, a_view, SHAPE[2])
     panels = accumulate(a, b, a_view, b_view, corner, steps, BFLOAT16_SCALE, SHAPE, PRODUCT)
     enabled = True
     if len(flags) > 0:
         # The probe vouches for the float16 split.
         is_finite = PRODUCT.arithmetic.name == "float16x3" or _all_finite(panels)
-        tl.store(flags[0] + split * _tiles(schedule) + tile, tl.where(is_finite, 0, 1))
+        tl.store(flags[0] + split * _tiles(tiling) + tile, tl.where(is_finite, 0, 1))
         if PRODUCT.target.outputs.epilogue is not None:
             enabled = is_finite  # The epilogue may read the result, so only one store may count.
     batch, row, column = corner
@@ -124,7 +124,7 @@ def repair_kernel(
     a_view: View,
     b_view: View,
     output_view: View,
-    schedule: Schedule,
+    tiling: Tiling,
     tile_shape: tl.tuple,
     splits: tl.tensor,
     BLOCK_SIZE: tl.constexpr,
@@ -142,14 +142,14 @@ def repair_kernel(
     SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS, DEPTH)
     across = tl.cdiv(tile_shape[1], COLUMNS)
     patches = tl.cdiv(tile_shape[0], SHAPE[0]) * across
-    total, stride = splits * _tiles(schedule), tl.num_programs(0)
+    total, stride = splits * _tiles(tiling), tl.num_programs(0)
     for first in range(tl.program_id(0), total, stride * BLOCK_SIZE):
         turns = first + stride * tl.arange(0, BLOCK_SIZE)
         if tl.max(tl.load(flags[0] + turns, turns < total, 0)) != 0:
             for work in range(first, tl.minimum(first + stride * BLOCK_SIZE, total), stride):
-                split, tile = work // _tiles(schedule), work % _tiles(schedule)
-                batch, row, column = _corner(tile, schedule, output_view, *tile_shape)
-                steps = _steps(split, schedule, a_view, DEPTH)
+                split, tile = work // _tiles(tiling), work % _tiles(tiling)
+                batch, row, column = _corner(tile, tiling, output_view, *tile_shape)
+                steps = _steps(split, tiling, a_view, DEPTH)
                 for patch in range(patches * tl.load(flags[0] + work)):
                     corner = (
                         batch,
@@ -183,21 +183,21 @@ def _where_finite(scaled: tl.tuple, plain: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def _tiles(schedule: Schedule) -> tl.tensor:
-    return schedule.batches * schedule.row_tiles * schedule.column_tiles
+def _tiles(tiling: Tiling) -> tl.tensor:
+    return tiling.batches * tiling.row_tiles * tiling.column_tiles
 
 
 @triton.jit
 def _corner(
-    tile: tl.tensor, schedule: Schedule, view: View, rows: tl.tensor, columns: tl.tensor
+    tile: tl.tensor, tiling: Tiling, view: View, rows: tl.tensor, columns: tl.tensor
 ) -> tl.tuple:
     """The batch, first row and first column of a tile."""
-    per_batch = schedule.row_tiles * schedule.column_tiles
-    batch = tile % schedule.batch_run + tile // (schedule.batch_run * per_batch)
-    place = tile // schedule.batch_run % per_batch
-    band_start = place // (_BAND * schedule.column_tiles) * _BAND
-    band_rows = tl.minimum(schedule.row_tiles - band_start, _BAND)
-    place -= band_start * schedule.column_tiles
+    per_batch = tiling.row_tiles * tiling.column_tiles
+    batch = tile % tiling.batch_run + tile // (tiling.batch_run * per_batch)
+    place = tile // tiling.batch_run % per_batch
+    band_start = place // (_BAND * tiling.column_tiles) * _BAND
+    band_rows = tl.minimum(tiling.row_tiles - band_start, _BAND)
+    place -= band_start * tiling.column_tiles
     row_tile, column_tile = band_start + place % band_rows, place // band_rows
     return (
         batch.to(view.batch.total.dtype),
@@ -207,8 +207,6 @@ def _corner(
 
 
 @triton.jit
-def _steps(split: tl.tensor, schedule: Schedule, view: View, DEPTH: tl.constexpr) -> tl.tuple:
-    start = split * schedule.split_depth
-    return start // DEPTH, tl.cdiv(
-        tl.minimum(start + schedule.split_depth, view.second.total), DEPTH
-    )
+def _steps(split: tl.tensor, tiling: Tiling, view: View, DEPTH: tl.constexpr) -> tl.tuple:
+    start = split * tiling.split_depth
+    return start // DEPTH, tl.cdiv(tl.minimum(start + tiling.split_depth, view.second.total), DEPTH)

@@ -15,7 +15,7 @@ from tritensor.core.program import (
     tensor_pointers,
 )
 from tritensor.jit.indexing import sized_integer
-from tritensor.ops.contract.kernels.multiply import Schedule, contraction_kernel, repair_kernel
+from tritensor.ops.contract.kernels.multiply import Tiling, contraction_kernel, repair_kernel
 from tritensor.ops.contract.kernels.tiles import Product
 from tritensor.ops.contract.launch import binding, packing
 from tritensor.ops.contract.launch.binding import Bound
@@ -190,7 +190,7 @@ class _Builder:
             "a_view": a.view,
             "b_view": b.view,
             "output_view": target.view,
-            "schedule": Schedule._make([*map(Int32, (*counts, batch_run)), split_depth]),
+            "tiling": Tiling._make([*map(Int32, (*counts, batch_run)), split_depth]),
             "PRODUCT": Product(
                 a.static,
                 b.static,

@@ -3,7 +3,7 @@
 import triton
 
 from tritensor.core.device import Device
-from tritensor.core.keys import Key, bucket, make_config
+from tritensor.core.keys import POWERS_OF_2, TUNABLES, Key, Tunable, bucket, make_config
 from tritensor.ops.contract.plan import costs, rates
 from tritensor.ops.contract.plan.tiling import SMALL_TILE, Tile
 from tritensor.ops.contract.problem.arithmetic import FLOAT16_SPLIT, FLOAT64
@@ -13,6 +13,9 @@ _ACCUMULATOR_REGISTERS = 128  # Of a thread's 255.
 _SM_ACCUMULATOR_REGISTERS = 32768  # Of an SM's 65536.
 _BRIEF_TILES_PER_SM, _BRIEF_DEPTH = 5, 1024
 _TILE_SIZES = ((256, 128), (128, 128), (256, 64), (128, 64), (256, 32), (128, 32), (128, 16))
+
+# A bucket hides more of a contraction's layout than of a reduction's, so it needs a wider margin.
+TUNABLES["contraction"] = Tunable({"BLOCK_DEPTH": POWERS_OF_2, "PERSISTENT": (0, 1)}, 0.05)
 
 
 def key(problem: Contraction, device: Device) -> Key:

@@ -1,6 +1,7 @@
 """Derivatives of built-in statistics, as torch operations."""
 
 import functools
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -14,6 +15,8 @@ from tritensor.reducers.in_torch import in_torch
 from tritensor.reducers.moments import gradient_of_mean
 from tritensor.reducers.sums import gradient_of_sum
 
+_FEW_VALUES = 2**21  # One of our launches writes so many sooner than torch divides and expands.
+
 
 def as_a_view(values: Values, terms: Terms) -> int | None:
     """The gradient of a plain sum or mean, which is the same throughout a slice."""
@@ -22,13 +25,24 @@ def as_a_view(values: Values, terms: Terms) -> int | None:
     if others or values.masks or values.operands(terms):
         return None
     graph, is_cast = values.record.graph, (reduction.dtype or dtypes.arithmetic(dtype)) != dtype
-    if formula is gradient_of_mean and not (is_cast and values.record.audience is Audience.NOBODY):
+    is_plain = values.record.audience is Audience.NOBODY
+    if formula is gradient_of_mean:
+        if is_plain and (is_cast or math.prod(values.shape) <= _FEW_VALUES):
+            return None
         gradient = graph.call(lambda g: g / values.length, gradient)
     elif formula is not gradient_of_sum:
         return None
     if is_cast:
         gradient = graph.call(lambda g: in_kind_of(g, dtype).to(dtype), gradient)
-    return graph.call(lambda g: values.aligned(g).expand(values.shape), gradient)
+    shape = values.shape
+    if not is_plain:
+        return graph.call(lambda g: values.aligned(g).expand(shape), gradient)
+    # One call of torch in place of several, which is a tenth of a small sum's time.
+    kept = {label: axis for axis, label in enumerate(values.labelling.output)}
+    places = [kept.get(axis, -1) for axis in range(len(shape))]
+    return graph.call(
+        lambda g: g.as_strided(shape, [*map((*g.stride(), 0).__getitem__, places)]), gradient
+    )
 
 
 def pull_back(values: Values, terms: Terms) -> int:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import triton
 
 from tritensor.core.device import WARP_SIZE, Device
-from tritensor.core.layout import ceil_div, count, floor_power_of_2, largest
+from tritensor.core.keys import bucket
+from tritensor.core.layout import Axes, Axis, ceil_div, count, floor_power_of_2, largest
 from tritensor.core.program import SCRATCH_ALIGNMENT
 from tritensor.ops.reduce.plan.access import Access, choose_access, slot_count
 from tritensor.ops.reduce.plan.tiling import Tile, inner_tile, outer_tile
@@ -19,6 +20,8 @@ MAX_SPLITS = 65535  # The limit of a grid's second axis.
 _MAX_LOADS, _MAX_BYTES = 32, 256
 _MAX_STEPS = 256  # Rounding errors grow with the length of a thread's running sum.
 _MIN_STEPS_TO_SPLIT, _BRIEF_BYTES = 5, 2**17  # Less is done sooner than a second launch.
+_FEW_STEPS, _SMALL_BYTES = 8, 2**23  # These are done sooner than the host makes one.
+_TINY_BYTES, _TINY_ROWS = 2**20, 64  # Any tile is done sooner than the host.
 
 
 class ReductionSchedule(NamedTuple):
@@ -72,27 +75,45 @@ def plan(problem: Reduction, config: triton.Config, device: Device) -> Reduction
         per_thread = min(per_thread, 2 * max(access.vector, 4))
     values = min(per_thread, floor_power_of_2(_MAX_BYTES // input_bytes))
     loads = min(max(values // access.vector, 1), _MAX_LOADS)
-    steps_per_block = count(problem.kept) * count(problem.reduced) // (blocks * threads * values)
+    total = count(problem.kept) * count(problem.reduced)
+    steps_per_block = total // (blocks * threads * values)
 
-    slots = slot_count(problem, access)
+    is_tiny = total * input_bytes <= _TINY_BYTES and problem.path != "outer"
+    shaped = _rounded_up(problem) if is_tiny else problem
+    slots = slot_count(shaped, access)
     # As many lanes as give a block its share of the work. Splits make up for what does not fit.
     lanes = floor_power_of_2(slots // (loads * max(steps_per_block, 1)))
     if problem.path == "outer":
         tile = outer_tile(problem, access, threads, loads, lanes, config.kwargs["COLUMN_LANES"])
     else:
-        tile = inner_tile(problem, access, threads, loads, lanes)
+        tile = inner_tile(shaped, access, threads, loads, lanes)
     tiles = tile_count(problem, tile)
 
-    chunks = ceil_div(slots, tile.slots)
-    passes = min(max(per_thread // (loads * access.vector), 1), floor_power_of_2(chunks))
+    chunks = ceil_div(slot_count(problem, access), tile.slots)
+    passes = min(
+        max(per_thread // (loads * access.vector), 1),
+        floor_power_of_2(slots // tile.slots if is_tiny else chunks),
+    )
     passes = passes if tile.vectors >= threads else 1
     is_short_of_blocks = lanes > tile.lanes and (tile.rows == 1 or tiles < device.sm_count)
     to_fill_device = blocks // max(tiles, 1) if is_short_of_blocks else 1
     is_brief = (
         chunks < _MIN_STEPS_TO_SPLIT and chunks * tile.values_per_pass * input_bytes <= _BRIEF_BYTES
     )
+    is_brief |= chunks <= _FEW_STEPS and total * input_bytes <= _SMALL_BYTES
     splits = 1 if is_brief else _splits(problem, chunks, passes, to_fill_device, device)
     return ReductionSchedule(problem, config, access, tile, passes, tiles, splits)
+
+
+def _rounded_up(problem: Reduction) -> Reduction:
+    """To a few sizes, which then share their tiles."""
+
+    def rounded(axes: Axes, least: int) -> Axes:
+        (size, strides), *slower = axes
+        return Axis(max(4 ** ceil_div(bucket(size), 2), least), strides), *slower
+
+    kept = problem.kept if problem.path == "full" else rounded(problem.kept, _TINY_ROWS)
+    return problem._replace(kept=kept, reduced=rounded(problem.reduced, 1))
 
 
 def tile_count(problem: Reduction, tile: Tile) -> int:

@@ -4,12 +4,14 @@ import itertools
 
 import triton
 
-from tritensor.core.keys import Key, bucket, make_config
+from tritensor.core.keys import POWERS_OF_2, TUNABLES, Key, Tunable, bucket, make_config
 from tritensor.core.layout import count
 from tritensor.ops.reduce.plan.access import choose_access
 from tritensor.ops.reduce.problem.reduction import Reduction
 
 _LARGE_BYTES = 2**26
+
+TUNABLES["outer"] = Tunable({"COLUMN_LANES": POWERS_OF_2})
 
 
 def key(problem: Reduction) -> Key:

@@ -65,9 +65,12 @@ def assert_close(result, reference, scale=None, roundings=8):
     if dtypes.is_integral(result.dtype):
         torch.testing.assert_close(result.cpu(), reference.to(result.dtype), rtol=0, atol=0)
         return
-    own, accumulator = (torch.finfo(d) for d in (result.dtype, dtypes.working(result.dtype)))
+    limits, accumulator = (torch.finfo(d) for d in (result.dtype, dtypes.working(result.dtype)))
     scale = reference.abs() if scale is None else scale
-    bound = own.eps * (reference.abs() + own.smallest_normal) + roundings * accumulator.eps * scale
+    bound = (
+        limits.eps * (reference.abs() + limits.smallest_normal)
+        + roundings * accumulator.eps * scale
+    )
     is_finite = reference.isfinite()
     actual = wide(result)
     torch.testing.assert_close(actual[~is_finite], reference[~is_finite], equal_nan=True)

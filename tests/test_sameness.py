@@ -126,7 +126,10 @@ def interface(request):
 
 def test_two_reducers_from_one_factory_in_one_call():
     ones = torch.ones(100, device=DEVICE)
-    assert [own.item() for own in tt.reduce(ones, (scaled_sum(2), scaled_sum(3)))] == [200, 300]
+    assert [result.item() for result in tt.reduce(ones, (scaled_sum(2), scaled_sum(3)))] == [
+        200,
+        300,
+    ]
 
 
 def test_equal_functions_share_their_kernels():
@@ -144,7 +147,7 @@ def test_a_combine_that_is_defined_again_as_in_a_notebook(tmp_path):
         (path := tmp_path / f"cell_{cell}.py").write_text(source)
         scope = runpy.run_path(str(path), {"triton": triton, "tl": tl}, "__main__")
         reducers.append(tt.Reducer(identity=0, combine=scope["combine"]))
-    assert [own.item() for own in tt.reduce(tensor([1, 2, 3]), reducers)] == [6, 3]
+    assert [result.item() for result in tt.reduce(tensor([1, 2, 3]), reducers)] == [6, 3]
 
 
 CALLS = {

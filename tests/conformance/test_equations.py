@@ -48,8 +48,10 @@ def test_the_parser_agrees_with_torchs(call):
         assert tt.einsum(text, *(meta(*shape) for shape in shapes)).shape == expected.shape
         # Every equation would compile kernels of its own, so torch runs the parsed one.
         inputs, output = pairings.of_einsum(text, shapes)
-        pairs = [[sorted(set().union(*inputs)).index(k) for k in own] for own in (*inputs, output)]
-        arguments = [own for pair in zip(operands, pairs, strict=False) for own in pair]
+        pairs = [
+            [sorted(set().union(*inputs)).index(k) for k in labels] for labels in (*inputs, output)
+        ]
+        arguments = [item for pair in zip(operands, pairs, strict=False) for item in pair]
         assert torch.equal(torch.einsum(*arguments, pairs[-1]), expected)
 
 

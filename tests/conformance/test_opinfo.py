@@ -66,12 +66,16 @@ def reference(op, sample, convert):
 def check(op, sample, dtype):
     results = call(ours(op), sample, lambda x: x.to(DEVICE))
     if dtype not in STAND_INS and op.supports_dtype(dtype, "cpu"):
-        assert [own.dtype for own in results] == [own.dtype for own in call(torchs(op), sample)]
+        assert [result.dtype for result in results] == [
+            result.dtype for result in call(torchs(op), sample)
+        ]
     scales = [None] * len(results)
     if op.name.endswith(("sum", "mean", "logsumexp", *CONTRACTIONS)):
         scales[-1] = reference(op, sample, torch.abs)[-1]
-    for result, own, scale in zip(results, reference(op, sample, torch.clone), scales, strict=True):
-        assert_close(result, own, scale, roundings=16)
+    for result, expected, scale in zip(
+        results, reference(op, sample, torch.clone), scales, strict=True
+    ):
+        assert_close(result, expected, scale, roundings=16)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -142,16 +142,16 @@ def test_reductions(family, data, monkeypatch):
     )
 
     rows, present = (
-        own.expand(shape).movedim(dim, list(range(-len(dim), 0))).flatten(-len(dim))
-        for own in (wide(x), mask.cpu() | (not masked))
+        values.expand(shape).movedim(dim, list(range(-len(dim), 0))).flatten(-len(dim))
+        for values in (wide(x), mask.cpu() | (not masked))
     )
     for name, result in zip(names, results, strict=True):
-        own = present & ~rows.isnan() if name.startswith("nan") else present
+        counted = present & ~rows.isnan() if name.startswith("nan") else present
         function = REFERENCES[name.removeprefix("nan")]
-        scale = function(rows.abs(), own) if name.endswith(("sum", "mean", "exp")) else None
+        scale = function(rows.abs(), counted) if name.endswith(("sum", "mean", "exp")) else None
         assert_close(
             result.float() if result.dtype in dtypes.FLOAT8 else result,
-            function(rows, own),
+            function(rows, counted),
             scale,
             roundings=16,
         )
@@ -166,7 +166,9 @@ STRATEGIES = [(False, False), (True, False), (False, True), (True, True), (False
 @given(data=st.data())
 def test_contractions(family, data, monkeypatch):
     rng, dtype = Random(family), CONTRACTED[family % len(CONTRACTED)]
-    batch, m, n, k = (own[: rng.randint(own != "b", len(own))] for own in ("b", "ij", "no", "kl"))
+    batch, m, n, k = (
+        letters[: rng.randint(letters != "b", len(letters))] for letters in ("b", "ij", "no", "kl")
+    )
     terms = ["".join(rng.sample(t, len(t))) for t in (batch + m + k, batch + n + k, batch + m + n)]
     equation, unit = "{},{}->{}".format(*terms), rng.choice([1, 2, 8])
     if family % 10:
@@ -180,8 +182,8 @@ def test_contractions(family, data, monkeypatch):
     extents = {}
     for group in (batch, m, n, k):
         total = 2 if group == batch else VALUES**0.45
-        own = sizes(rng, len(group), total, unit if len(group) == 1 and group != batch else 1)
-        extents |= dict(zip(group, map(data.draw, own), strict=True))
+        choices = sizes(rng, len(group), total, unit if len(group) == 1 and group != batch else 1)
+        extents |= dict(zip(group, map(data.draw, choices), strict=True))
     a, b, out = (
         view(
             data,
@@ -266,8 +268,8 @@ def test_gradients_of_reductions(family, data):
 
     (result,) = gradients(route(data, lambda x: function(x, dim)), x)
 
-    def as_rows(own):
-        return own.movedim(dim, tuple(range(-len(dim), 0))).reshape(
+    def as_rows(values):
+        return values.movedim(dim, tuple(range(-len(dim), 0))).reshape(
             -1, math.prod(shape[i] for i in dim)
         )
 
@@ -298,8 +300,10 @@ def test_gradients_of_contractions_that_broadcast(family, data):
     function = route(data, lambda *operands: tt.einsum(equation, *operands))
     assert_einsum(function(*operands), equation, *operands)
     expected, scales = (
-        gradients(lambda *own: torch.einsum(equation, *own), *(f(wide(x)) for x in operands))
+        gradients(
+            lambda *tensors: torch.einsum(equation, *tensors), *(f(wide(x)) for x in operands)
+        )
         for f in (torch.clone, torch.abs)
     )
-    for own in zip(gradients(function, *operands), expected, scales, strict=True):
-        assert_close(*own)
+    for triple in zip(gradients(function, *operands), expected, scales, strict=True):
+        assert_close(*triple)

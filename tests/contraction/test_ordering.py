@@ -36,7 +36,7 @@ STAR = "defghijklmnopqrs"
         ("ij,jk,kl,jk,lm,ij,kl,mn,lm->in", dict.fromkeys("ijklmn", 500), 500**2),
         ("bgk,bkd,bk->bgd", {"b": 64, "g": 8, "k": 4096, "d": 128}, 64 * 8 * 4096),
         (
-            ",".join(f"abc{own}" for own in STAR) + f",{STAR}z->abcz",
+            ",".join(f"abc{letter}" for letter in STAR) + f",{STAR}z->abcz",
             {"a": 8, "b": 25, "c": 25} | dict.fromkeys(STAR + "z", 2),
             5000 * 2**9,
         ),
@@ -102,8 +102,8 @@ def test_a_ladder_of_64_operands_has_more_labels_than_letters():
     rungs += [[3 * i + 1, 3 * i + 2, 3 * i + 4] for i in range(32)]
     Random(0).shuffle(rungs)
     operands = [random(2, 2, 2, dtype=torch.float64) for _ in rungs]
-    pairs = [own for pair in zip(operands, rungs, strict=True) for own in pair]
-    text = ",".join("".join(map(opt_einsum.get_symbol, own)) for own in rungs)
+    pairs = [item for pair in zip(operands, rungs, strict=True) for item in pair]
+    text = ",".join("".join(map(opt_einsum.get_symbol, labels)) for labels in rungs)
     text += "->" + "".join(map(opt_einsum.get_symbol, (0, 1, 96, 97)))
     expected = opt_einsum.contract(text, *operands)
     for result in (tt.einsum(*pairs), tt.einsum(text, *operands)):
@@ -115,10 +115,10 @@ def test_the_steps_of_random_networks_give_the_whole(invariant):
     """Every step would compile kernels of its own, so torch runs them."""
 
     def run(operation, inputs, out):
-        subscripts = [[label - ord("a") for label in own] for own in operation.terms]
-        pairs = [own for pair in zip(inputs, subscripts, strict=True) for own in pair]
+        subscripts = [[label - ord("a") for label in labels] for labels in operation.terms]
+        pairs = [item for pair in zip(inputs, subscripts, strict=True) for item in pair]
         output = [label - ord("a") for label in operation.equation.output]
-        present = [label for label in output if any(label in own for own in subscripts)]
+        present = [label for label in output if any(label in labels for labels in subscripts)]
         index = tuple(slice(None) if label in present else None for label in output)
         return [torch.einsum(*pairs, present)[index]]
 

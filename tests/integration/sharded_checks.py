@@ -44,7 +44,7 @@ class Traffic(TorchDispatchMode):
 
 
 def shard(tensor, *placements):
-    placements = [Shard(own) if isinstance(own, int) else own for own in placements]
+    placements = [Shard(place) if isinstance(place, int) else place for place in placements]
     return distribute_tensor(
         tensor, MESH, placements * (MESH.ndim // len(placements)), src_data_rank=None
     )
@@ -119,7 +119,7 @@ def check_gradients():
         sharded = list(map(shard, inputs, placements))
         with Traffic() as seen:
             results = gradients(
-                lambda *own, f=function: floating(f(*own))[0].full_tensor(), *sharded
+                lambda *tensors, f=function: floating(f(*tensors))[0].full_tensor(), *sharded
             )
         torch.testing.assert_close(whole(results), list(gradients(function, *inputs)))
         assert seen.elements < x.numel() / (2 * MESH.size()), f"a shard moved for {function}"

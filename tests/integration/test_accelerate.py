@@ -158,6 +158,6 @@ def test_a_checkpoint_that_stops_early_keeps_nothing_alive(last):
     gc.disable()
     try:
         checkpoint(function, random(6, 9).requires_grad_(), use_reentrant=False).sum().backward()
-        assert [own() is None for own in storages] == [True, True]
+        assert [storage() is None for storage in storages] == [True, True]
     finally:
         gc.enable()

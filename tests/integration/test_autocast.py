@@ -34,7 +34,7 @@ def test_operands_are_rounded_first_and_gradients_have_their_dtype():
     a, b = random(20, 30), random(30, 40)
     with torch.autocast(DEVICE.type, torch.bfloat16):
         assert_einsum(tt.matmul(a, b), "ij,jk", a.bfloat16(), b.bfloat16())
-        assert [own.dtype for own in gradients(tt.matmul, a, b)] == [torch.float32] * 2
+        assert [gradient.dtype for gradient in gradients(tt.matmul, a, b)] == [torch.float32] * 2
 
 
 def test_fake_tensors_are_cast_too():

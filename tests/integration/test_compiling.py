@@ -1,5 +1,6 @@
 """`torch.compile`, export, and tensors that have no data."""
 
+import opt_einsum
 import pytest
 import torch
 import triton
@@ -136,7 +137,10 @@ def test_an_exported_module_runs_and_trains():
 def test_meta_and_fake_results_look_like_real_ones(name):
     def looks(x, w):
         results = as_tuple(FUNCTIONS[name](x, w))
-        return [(own.shape, own.stride(), own.dtype, own.device == x.device) for own in results]
+        return [
+            (result.shape, result.stride(), result.dtype, result.device == x.device)
+            for result in results
+        ]
 
     x, w = random(40, 24, dtype=torch.bfloat16).T, random(40, dtype=torch.bfloat16)
     expected = looks(x, w)
@@ -238,3 +242,26 @@ def test_sizes_that_depend_on_data_are_checked_when_they_are_known():
         assert compiled(x, x) == 55
         with pytest.raises(RuntimeError):
             compiled(x, x - 4)
+
+
+def test_compiled_autograd_runs_an_eager_calls_backward_pass():
+    x = random(5, 7).requires_grad_()
+    loss = tt.var(tt.matmul(x, x.T), 1).sum()
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda: loss.backward(), backend="aot_eager")()
+    torch.testing.assert_close(x.grad, *torch.autograd.grad((x @ x.T).var(1).sum(), x))
+
+
+def test_a_call_inside_vmap_and_grad():
+    function, x = torch.func.vmap(torch.func.grad(tt.logsumexp)), random(5, 7)
+    compiled = torch.compile(function, fullgraph=True, backend=BACKEND)
+    torch.testing.assert_close(compiled(x), x.softmax(1))
+
+
+@pytest.mark.parametrize("optimize", [opt_einsum.DynamicProgramming(), "dp", [(1, 2), (0, 1)]])
+def test_an_order_of_contraction(optimize):
+    def cube(a):
+        return tt.einsum("ij,jk,kl", a, a, a, optimize=optimize)
+
+    a = random(5, 5)
+    assert torch.equal(torch.compile(cube, fullgraph=True, backend=BACKEND)(a), cube(a))

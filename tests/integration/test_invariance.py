@@ -42,7 +42,7 @@ def with_gradient(function, x):
     x = x.detach().requires_grad_()
     with tt.batch_invariant():
         results = as_tuple(function(x))
-    return *results, *torch.autograd.grad(results, x, [own.detach() for own in results])
+    return *results, *torch.autograd.grad(results, x, [result.detach() for result in results])
 
 
 def assert_invariant(function, x):

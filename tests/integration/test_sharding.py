@@ -20,6 +20,6 @@ def test_sharded_results_are_those_of_the_whole(ranks, tmp_path):
 
     with ThreadPoolExecutor(ranks) as pool:
         results = list(pool.map(run, range(ranks)))
-    assert all(own.stdout.endswith("passed\n") for own in results), "\n".join(
-        own.stderr for own in results
+    assert all(result.stdout.endswith("passed\n") for result in results), "\n".join(
+        result.stderr for result in results
     )

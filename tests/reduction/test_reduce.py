@@ -144,7 +144,9 @@ def test_a_count_of_halves_is_exact_and_needs_no_derivative():
 def test_an_integer_mask_selects_where_it_is_not_zero(dtype):
     x, mask = random(5, 40), random(40, dtype=torch.bool)
     for function in (tt.mean, tt.var, tt.amax):
-        given, plain = (partial(function, dim=1, where=own) for own in (mask.to(dtype) * 2, mask))
+        given, plain = (
+            partial(function, dim=1, where=given_mask) for given_mask in (mask.to(dtype) * 2, mask)
+        )
         torch.testing.assert_close(given(x), plain(x))
         torch.testing.assert_close(gradients(given, x), gradients(plain, x))
         torch.testing.assert_close(torch.func.jacrev(given)(x), torch.func.jacrev(plain)(x))
@@ -154,7 +156,7 @@ def test_no_axes_mean_the_same_to_several_statistics_as_to_one():
     x = random(3, 4, dtype=torch.bool)
     for result in tt.reduce(x, ("any", "all"), ()):
         assert torch.equal(result, x)
-    assert [own.shape for own in tt.reduce(x, ("sum", "amax"), ())] == [(), ()]
+    assert [result.shape for result in tt.reduce(x, ("sum", "amax"), ())] == [(), ()]
 
 
 @every_path

@@ -4,29 +4,33 @@ Each input ends where its storage ends, so that one element too many is an error
 """
 
 import math
+import operator
 
 import torch
+from support import DEVICE
 
 import tritensor as tt
+from tritensor.core.device import describe
 from tritensor.engine import dispatch
+from tritensor.engine.planning import make_plan
 from tritensor.ops.contract.plan import costs, planner
 from tritensor.ops.contract.problem import arithmetic
 
 kernels = set()
-torch.autograd.set_multithreading_enabled(False)  # `explain` sees only its thread.
+torch.autograd.set_multithreading_enabled(False)  # An interceptor sees only its thread.
 
 
 def ragged(*shape, dtype, lead):
-    storage = torch.randn(lead + math.prod(shape)).to("cuda", dtype)
+    storage = torch.randn(lead + math.prod(shape)).to(DEVICE, dtype)
     return storage[lead:].view(shape)
 
 
-def run(function, *args, **kwargs):
-    launches = tt.explain(function, *args, **kwargs).program.launches
+def note_kernels(problem, inputs):
+    launches = make_plan(problem, describe(inputs[0].device)).program.launches
     kernels.update(launch.kernel.__name__ for launch in launches)
-    function(*args, **kwargs)
-    torch.cuda.synchronize()
 
+
+run = dispatch.intercepting(note_kernels)(operator.call)
 
 for dtype, lead, shape in (
     (torch.int8, 3, (2003, 49)),
@@ -39,7 +43,7 @@ for dtype, lead, shape in (
         run(tt.reduce, x, ("sum", "argmax" if lead else "var"), dim)
     for dim in (0, 1) if dtype.is_floating_point else ():
         results = tt.reduce(leaf := x.detach().requires_grad_(), ("var", "amax"), dim)
-        run(torch.autograd.grad, results, leaf, results, retain_graph=True)
+        run(torch.autograd.grad, results, leaf, results)
 with tt.batch_invariant():
     run(tt.logsumexp, x, 0, where=x > 0)
 
@@ -58,4 +62,6 @@ for dtype, lead, (m, n, k), strategy in (
     run(tt.matmul, a, b)
     a[-1, -1] = torch.inf  # For the repair kernel.
     run(tt.matmul, a, b)
+if DEVICE.type == "cuda":
+    torch.cuda.synchronize()
 print(*sorted(kernels))

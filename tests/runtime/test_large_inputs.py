@@ -79,10 +79,12 @@ def test_28_permuted_axes_of_two():
     a = torch.randn([2] * 28, dtype=torch.complex64, device=DEVICE).permute(order)
     b, dims = random(*[2] * 6, dtype=torch.complex64), ([15, 21, 27], [4, 0, 2])
     corner = (1,) * 14
-    result, own = tt.tensordot(a, b, dims)[corner], wide(a[corner])
+    result, part = tt.tensordot(a, b, dims)[corner], wide(a[corner])
     dims = ([axis - len(corner) for axis in dims[0]], dims[1])
     assert_close(
-        result, torch.tensordot(own, wide(b), dims), torch.tensordot(own.abs(), wide(b).abs(), dims)
+        result,
+        torch.tensordot(part, wide(b), dims),
+        torch.tensordot(part.abs(), wide(b).abs(), dims),
     )
 
 

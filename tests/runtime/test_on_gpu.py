@@ -39,7 +39,7 @@ def test_the_same_bits_1000_times_from_threads_that_share_cold_kernels_on_their_
         return results
 
     with ThreadPoolExecutor(8) as pool:
-        runs = [results for own in pool.map(repeat, range(8)) for results in own]
+        runs = [results for of_thread in pool.map(repeat, range(8)) for results in of_thread]
     for results in runs:
         assert_same_bits(results, runs[0])
     assert_einsum(runs[0][2], "ki,kj->ij", x, x)

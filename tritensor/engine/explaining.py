@@ -1,5 +1,6 @@
 """Shows how a call would run, without running it."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,7 +36,7 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
         raise TypeError(f"{function!r} did not call tritensor, so there is nothing to explain")
     gpu = devices.describe(calls[0][1])
     *earlier, last = (make_plan(problem, gpu) for problem, _ in calls)
-    return last._replace(earlier=tuple(earlier))
+    return dataclasses.replace(last, earlier=tuple(earlier))
 
 
 def _trace(

@@ -1,6 +1,6 @@
 """From a problem to its launches."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import triton
 
@@ -11,7 +11,8 @@ from tritensor.core.program import Program
 from tritensor.engine import store
 
 
-class Plan(NamedTuple):
+@dataclass
+class Plan:
     """How a call runs. Print it for a summary."""
 
     problem: Problem

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from tritensor.compat import torch_internals
 from tritensor.compat.torch_internals import has_transform, is_legacy_batched
@@ -69,6 +70,8 @@ def prepare(operation: Operation, specs: dispatch.Specs, wanted: tuple[bool, ...
 
 
 def _backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+    if is_dynamo_compiling():  # Compiled autograd would trace the planning and the launches.
+        return torch.compiler.disable(_backward)(ctx, *gradients)
     node, values = ctx.node, [*ctx.saved_tensors]
     ctx.maybe_clear_saved_tensors()  # Unless the graph is kept, the list now owns them.
     present: tuple[bool, ...] = ()

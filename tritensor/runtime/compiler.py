@@ -3,8 +3,8 @@
 import hashlib
 import threading
 from collections.abc import Hashable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from multiprocessing.pool import ThreadPool
 
 import torch
 import triton
@@ -61,7 +61,8 @@ def load(
     kernels = [*map(_loaded.get, keys)]
     if None not in kernels:
         return kernels
-    with _loading, torch.cuda.device(device), ThreadPoolExecutor() as pool:
+    # Unlike an executor, this pool still serves a thread that outlives the main one.
+    with _loading, torch.cuda.device(device), ThreadPool(len(launches)) as pool:
         new = {key: each for key, each in zip(keys, launches, strict=True) if key not in _loaded}
         compiled = pool.map(partial(precompile, device=describe(device)), new.values())
         for key, kernel in zip(new, compiled, strict=True):

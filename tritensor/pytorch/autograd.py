@@ -51,17 +51,15 @@ def apply(operation: Operation, inputs: Sequence[Tensor], out: Out = None) -> Se
 
 def apply_to_plain(operation: Operation, inputs: Sequence[Tensor], out: None) -> Sequence[Tensor]:
     """`apply`, for plain tensors in grad mode, where nothing else watches."""
-    specs = tuple(map(spec_of, inputs))
-    if True in (wanted := tuple([tensor.requires_grad for tensor in inputs])):
-        return prepare(operation, specs, wanted)(inputs, None)
-    return dispatch.prepare(operation, specs, None)(inputs, None)
+    wanted = tuple([tensor.requires_grad for tensor in inputs])
+    return prepare(operation, tuple(map(spec_of, inputs)), wanted)(inputs, None)
 
 
 @dispatch.holds_plans
 def prepare(operation: Operation, specs: dispatch.Specs, wanted: tuple[bool, ...]) -> Runner:
     """`apply_to_plain` for inputs with these specs, of which the wanted ones require grad."""
     input_dtypes = tuple([spec.dtype for spec in specs])
-    if (recording := operation.recording(input_dtypes)) is None:
+    if True not in wanted or (recording := operation.recording(input_dtypes)) is None:
         return dispatch.prepare(operation, specs, None)
     operation.require_derivative(input_dtypes)
     operation, shown = recording

@@ -11,10 +11,12 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from tritensor.compat.dynamo_internals import guarded_text
+from tritensor.core.scalars import ExactFloat
 from tritensor.engine import serial
 from tritensor.jit.pinning import pinned
 from tritensor.pytorch.autograd import REFUSES_OUT
 from tritensor.pytorch.execution import copy_into
+from tritensor.pytorch.library import text_of
 
 _SPELLED = "tritensor:"
 
@@ -42,7 +44,8 @@ def spelled(value: Any) -> str:
 
 
 def _spell(value: Any) -> str:
-    return _SPELLED + serial.dumps(pinned(value))
+    """A guard asks at every call of the compiled function."""
+    return _SPELLED + text_of(ExactFloat(value) if isinstance(value, float) else pinned(value))
 
 
 def _specialised(argument: Any) -> Any:

@@ -20,7 +20,7 @@ for _name in ("run", "call"):
         f"{_name}(Tensor[] inputs, str text) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag
     )
 
-_text_of = functools.lru_cache(dispatch.CACHED_CALLS)(serial.dumps)
+text_of = functools.lru_cache(dispatch.CACHED_CALLS)(serial.dumps)
 
 
 def run(operation: Operation, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -28,7 +28,7 @@ def run(operation: Operation, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         # A graph's strides must hold for all its sizes, so the example's layout is made a rule.
         operation = operation.laid_out(layout_of(_results(operation, inputs)[0].strides))
     with torch_internals.below_autograd():
-        return torch.ops.tritensor.run.default(list(inputs), _text_of(operation))
+        return torch.ops.tritensor.run.default(list(inputs), text_of(operation))
 
 
 def _results(operation: Operation, inputs: Sequence[Tensor]) -> Sequence[TensorSpec]:

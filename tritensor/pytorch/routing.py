@@ -54,7 +54,7 @@ def _cold_call(
     if is_cast := has_autocast():
         arguments, inputs = autocast.cast(kind, arguments, [*map(dlpack.as_tensor, inputs)])
     if not (specs := plain_specs(inputs)):
-        return _long_route(kind, arguments, inputs, out, is_invariant)
+        return _long_route(kind, arguments, inputs, out, is_invariant, casts=False)
     wanted = tuple([tensor.requires_grad for tensor in inputs]) if is_grad_enabled() else ()
     run = _short_route(kind, arguments, is_invariant, wanted, specs)
     if not (is_cast or is_invariant):
@@ -83,11 +83,7 @@ def _short_route(
     shapes = tuple([concrete_shape(spec.shape) for spec in specs])
     graph = _graph(kind, arguments, shapes, tuple([spec.dtype for spec in specs]), is_invariant)
     if (operation := graph.only_operation) is not None:
-        return (
-            autograd.prepare(operation, specs, wanted)
-            if True in wanted
-            else dispatch.prepare(operation, specs, None)
-        )
+        return autograd.prepare(operation, specs, wanted)
     if True in wanted:
         run = graph.bind(lambda step: functools.partial(autograd.apply_to_plain, step))
     else:
@@ -115,13 +111,18 @@ def _long_route(
         result.redistribute(placements=result.placements)
         if type(result) is not Tensor and result.requires_grad and is_sharded(result)
         else result
-        for result in graph.run(autograd.apply, [*inputs], out)
+        for result in _through_autograd(graph)([*inputs], out)
     ]
 
 
 @functools.lru_cache(dispatch.CACHED_CALLS)
 def _graph(kind: Kind, arguments: tuple[Any, ...], *inputs_and_setting: Any) -> Graph:
     return kind(*arguments).graph(*inputs_and_setting)
+
+
+@functools.lru_cache(dispatch.CACHED_CALLS)
+def _through_autograd(graph: Graph) -> Callable[..., Sequence[Any]]:
+    return graph.bind(lambda step: functools.partial(autograd.apply, step))
 
 
 class _Serialised(NamedTuple):

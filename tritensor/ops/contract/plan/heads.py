@@ -15,13 +15,13 @@ from tritensor.ops.contract.problem.heads import HEAD_SIZES
 
 _SMALL_TILE = Tile(64, 64)
 _HEAD = HEAD_SIZES[-1]
-_WARP_GROUP, _GROUPS_AREA = 128, 64 * 128
+_GROUPS_AREA = 64 * 128
 
 
 def configuration(problem: Contraction, device: Device) -> triton.Config:
     tile, (depth, stages) = _shape(problem, device)
     area = tile.rows * tile.columns
-    threads = _WARP_GROUP * ceil_div(area, _GROUPS_AREA)
+    threads = planner.WARP_GROUP * ceil_div(area, _GROUPS_AREA)
     fields = {"BLOCK_SIZE": threads, "ELEMENTS_PER_THREAD": area // threads, "BLOCK_DEPTH": depth}
     return make_config(stages, **fields)
 

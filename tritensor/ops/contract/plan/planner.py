@@ -18,7 +18,7 @@ _TMA_PRODUCTS = 2**29  # Smaller problems end before the host has made the descr
 _SHARED_MEMORY_RESERVE = 2048  # Barriers and the like.
 _MAX_DEPTH_PADDING, _MAX_SPLIT_DEPTH_PADDING = 1.4, 1.25
 _LONE_BLOCK_STAGES = 8  # With one block an SM, nothing but its pipeline hides latency.
-_WARP_GROUP = 128
+WARP_GROUP = 128
 # Adding n equal numbers in turn is off by up to n / 4 roundings, and float32 is promised 16.
 _UNCARRIED_STEPS, STEPS_PER_CARRY = 40, 32
 
@@ -104,7 +104,7 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
     tiles, splits = tile.total(problem), split_count(problem, tile, blocks, device)
     # A second group of warps needs 64 rows of its own, or else half of a full tile.
     if tile.rows < 128 and tile.rows * tile.columns < threads * per_thread:
-        threads = _WARP_GROUP
+        threads = WARP_GROUP
 
     can_stage = splits == 1 and _staged_bytes(problem, tile) <= device.shared_memory // 3
     is_persistent = bool(config.kwargs["PERSISTENT"]) and can_stage and tiles > blocks

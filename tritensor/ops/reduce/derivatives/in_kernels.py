@@ -55,10 +55,7 @@ def _sum_of_gradients(values: Values, terms: Terms, operand: int) -> int:
     graph, spec = values.record.graph, values.record.input_specs[operand]
     missing = len(values.shape) - len(spec.shape)
     # Expanded, since without the operands nothing else has the values' shape.
-    aligned = [
-        (each, graph.call(lambda g: values.aligned(g).expand(values.shape), gradient))
-        for each, gradient in terms
-    ]
+    aligned = [(each, graph.call(values.expanded, gradient)) for each, gradient in terms]
     fields = {
         "axes": _broadcast_axes(values, operand),
         "keepdim": True,

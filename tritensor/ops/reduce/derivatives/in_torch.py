@@ -34,10 +34,10 @@ def as_a_view(values: Values, terms: Terms) -> int | None:
         return None
     if is_cast:
         gradient = graph.call(lambda g: in_kind_of(g, dtype).to(dtype), gradient)
-    shape = values.shape
     if not is_plain:
-        return graph.call(lambda g: values.aligned(g).expand(shape), gradient)
+        return graph.call(values.expanded, gradient)
     # One call of torch in place of several, which is a tenth of a small sum's time.
+    shape = values.shape
     kept = {label: axis for axis, label in enumerate(values.labelling.output)}
     places = [kept.get(axis, -1) for axis in range(len(shape))]
     return graph.call(

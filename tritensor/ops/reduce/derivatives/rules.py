@@ -5,7 +5,7 @@ needs a sum, and so does a tangent: those are reductions whose map is the chain 
 or a compiler must see inside, and for complex numbers, the formulas run as torch operations.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tritensor.core import dtypes
 from tritensor.core.operation import Audience, Dtypes, MissingDerivativeError, Record
@@ -24,7 +24,7 @@ def has_derivative(reduction: ReduceArguments, inputs: Dtypes) -> bool:
 def require_derivative(reduction: ReduceArguments, inputs: Dtypes) -> None:
     if reduction.map and reduction.map.context is not None:
         return  # torch.func records every gradient, in case a second derivative is asked for.
-    _require_formulas(reduction, inputs)
+    _require_formulas(reduction, _derivatives(reduction, inputs))
     if _has_users_function(reduction) and any(dtype.is_complex for dtype in inputs):
         raise NotImplementedError(
             "an input requires grad, but your own map, reducer or epilogue can be differentiated "
@@ -90,8 +90,9 @@ def _values(reduction: ReduceArguments, record: Record) -> Values:
         raise NotImplementedError(
             "your own map, reducer or epilogue has a first derivative only, but a second is needed"
         )
-    _require_formulas(reduction, record.dtypes)
-    return Values(reduction, record, [*_derivatives(reduction, record.dtypes)])
+    derivatives = [*_derivatives(reduction, record.dtypes)]
+    _require_formulas(reduction, derivatives)
+    return Values(reduction, record, derivatives)
 
 
 def _derivatives(reduction: ReduceArguments, inputs: Dtypes) -> Iterator[ResultDerivative]:
@@ -115,10 +116,10 @@ def _derivatives(reduction: ReduceArguments, inputs: Dtypes) -> Iterator[ResultD
                 )
 
 
-def _require_formulas(reduction: ReduceArguments, inputs: Dtypes) -> None:
+def _require_formulas(reduction: ReduceArguments, derivatives: Iterable[ResultDerivative]) -> None:
     if reduction.map is not None and reduction.map.derivative is None:
         raise MissingDerivativeError(reduction.map.function.__name__, "pass derivative=")
-    for each in _derivatives(reduction, inputs):
+    for each in derivatives:
         if each.reducer is not None and each.reducer.derivative is None:
             name = f"the reducer that combines by {each.reducer.combine.__name__}"
             raise MissingDerivativeError(name, "give the Reducer a derivative=")

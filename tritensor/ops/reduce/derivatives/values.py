@@ -60,6 +60,9 @@ class Values:
             result = result.unsqueeze(axis)
         return result
 
+    def expanded(self, result: Tensor) -> Tensor:
+        return self.aligned(result).expand(self.shape)
+
     def number(self, name: str, like: Any) -> Tensor:
         """One of `NUMBERS`, as a tensor that broadcasts to the values."""
         if name == "count":

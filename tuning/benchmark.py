@@ -1,7 +1,7 @@
 """Times tritensor beside its peers on the workloads, and checks every result."""
 
 import argparse
-import importlib.metadata
+import importlib
 import json
 import os
 import re
@@ -42,15 +42,23 @@ def main() -> int:
     if not wanted:
         sys.exit(f"No case matches {arguments.only!r}.")
     baseline = arguments.baseline and arguments.baseline.read_bytes()
-    gpu = require_gpu()
+    gpu, path = require_gpu(), arguments.results / "benchmark.json"
+    earlier = json.loads(path.read_bytes()) if arguments.update else {"versions": {}, "cases": []}
+    if (earlier.get("gpu", gpu.name), earlier.get("seed", arguments.seed)) != (
+        gpu.name,
+        arguments.seed,
+    ):
+        sys.exit(f"{path} is of another GPU or seed, so it cannot be updated.")
     rows = jobs.run(wanted, min(arguments.workers, len(wanted)))
+    rows = [*{(row["family"], row["name"]): row for row in earlier["cases"] + rows}.values()]
 
     packages = {"triton", *(name.partition(".")[0] for name in libraries)} - {*peers.OURS, "cupy"}
-    versions = {name: importlib.metadata.version(name) for name in sorted(packages)}
+    versions = {name: importlib.import_module(name).__version__ for name in sorted(packages)}
+    versions = earlier["versions"] | versions
     heading = json.dumps({"gpu": gpu.name, "versions": versions, "seed": arguments.seed})
     arguments.results.mkdir(parents=True, exist_ok=True)
     lines = ",\n".join(map(json.dumps, rows))
-    (arguments.results / "benchmark.json").write_text(f'{heading[:-1]}, "cases": [\n{lines}\n]}}\n')
+    path.write_text(f'{heading[:-1]}, "cases": [\n{lines}\n]}}\n')
     if ratios := report.group_ratios(rows):
         charts.benchmark_chart(ratios, gpu.name, arguments.results / "benchmark.png")
     print(report.cases_table(rows), *report.summaries(rows), sep="\n\n")
@@ -94,6 +102,7 @@ def _parse_arguments() -> argparse.Namespace:
         default=Path(__file__).parent / "results",
         help="folder for the JSON and the chart",
     )
+    add("--update", action="store_true", help="keep the JSON's rows for cases that do not run")
     add("--baseline", type=Path, metavar="JSON", help="another run, to compare with group by group")
     return parser.parse_args()
 

@@ -285,4 +285,4 @@ def comparison_table(rows: Sequence[Row], baseline: Sequence[Row]) -> str:
         for name, selection in (_GROUPS | {name: (name,) for name in INTERFACES}).items()
         if (chosen := _select(shared, *selection))
     ]
-    return tabulate(lines, ["cases", "time / baseline", "least speed-up"], "github", floatfmt=".2f")
+    return tabulate(lines, ["cases", "time / baseline", "least speed-up"], "github", floatfmt=".3f")

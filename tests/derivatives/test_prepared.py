@@ -101,6 +101,15 @@ def test_each_layout(shape, order, dim, dtype):
     assert found.stride() == x.stride() or 0 in shape or 1 in shape
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("name", ["max", "mean"])
+@pytest.mark.parametrize("shape", [(9, 257), (11, 1023), (3, 37, 259), (2, 19, 258)])
+def test_unaligned_lines_that_are_only_written(shape, name, dtype):
+    x = random(*shape, dtype=dtype)
+    (found,) = gradients(lambda x: getattr(tt, name)(x, dim=1), x)
+    assert_close(found, gradients(lambda x: getattr(torch, name)(x, dim=1), wide(x))[0])
+
+
 def test_gradients_and_saved_tensors_of_another_layout():
     x, weights = random(6, 8, 10), random(10, 6)
     expected = torch.autograd.grad((leaf := wide(x).requires_grad_()).var(1), leaf, wide(weights.T))

@@ -44,6 +44,9 @@ for dtype, lead, shape in (
     for dim in (0, 1) if dtype.is_floating_point else ():
         results = tt.reduce(leaf := x.detach().requires_grad_(), ("var", "amax"), dim)
         run(torch.autograd.grad, results, leaf, results)
+for dim in (0, 1):
+    peaks, _ = tt.max(leaf := ragged(37, 259, dtype=torch.bfloat16, lead=1).requires_grad_(), dim)
+    run(torch.autograd.grad, peaks, leaf, peaks)
 with tt.batch_invariant():
     run(tt.logsumexp, x, 0, where=x > 0)
 

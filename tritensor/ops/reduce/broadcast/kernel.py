@@ -26,6 +26,9 @@ class Task(Static):
     context: Static
     sources: tuple[Source, ...]
     outputs: Outputs
+    window: int
+    """Above 1, a tile's lines lie this many apart, and so are equally far from an aligned vector
+    of the result. Its columns start that much earlier."""
     numbers: Element
     overlaps: bool
 
@@ -45,14 +48,22 @@ def broadcast_kernel(
     """`view` has the strides of the inputs, the index and the outputs, for lines and columns."""
     await_previous_kernel(TASK.overlaps)
     LINES: tl.constexpr = BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS
-    across, down = tl.cdiv(view.second.total, COLUMNS), tl.cdiv(view.first.total, LINES)
-    tile = tl.program_id(0)
-    line = (tile // across % down).to(view.first.total.dtype) * LINES + tl.arange(0, LINES)[:, None]
-    column = (tile % across).to(view.second.total.dtype) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    origins = offsets(tile // across // down, view.batch)
+    WINDOW: tl.constexpr = TASK.window
+    lines, columns, tile = view.first.total, view.second.total, tl.program_id(0)
+    across, down = tl.cdiv(columns + WINDOW - 1, COLUMNS), tl.cdiv(lines, LINES * WINDOW) * WINDOW
+    origins, row = offsets(tile // across // down, view.batch), tile // across % down
+    top = (row // WINDOW).to(lines.dtype) * (LINES * WINDOW) + row % WINDOW
+    left = (tile % across).to(columns.dtype) * COLUMNS
+    if WINDOW > 1:
+        left -= ((origins[-1] + offsets(top, view.first)[-1]) % WINDOW).to(left.dtype)
+    line, across_tile = top + tl.arange(0, LINES)[:, None] * WINDOW, tl.arange(0, COLUMNS)[None, :]
+    column = left + across_tile
     by_line, by_column = offsets(line, view.first), offsets(column, view.second)
-    has_line = line < view.first.total
-    has_column = whole_vectors(column, view.second.total, TASK.outputs.widest_vector)
+    has_line = line < lines
+    if WINDOW > 1:
+        has_column = (column >= 0) & (column < columns)
+    else:
+        has_column = whole_vectors(column, columns, TASK.outputs.widest_vector)
 
     values: tl.tuple = ()
     for i in tl.static_range(len(TASK.sources)):
@@ -68,6 +79,13 @@ def broadcast_kernel(
     results = TASK.function(values, static(TASK.context))
     results = [tl.broadcast_to(result, (LINES, COLUMNS)) for result in results]
     targets = add_offsets(add_offsets(origins, by_line), by_column)[len(TASK.sources) :]
+    if WINDOW > 1:
+        start = left + across_tile // WINDOW * WINDOW
+        is_whole = (start >= 0) & (start + WINDOW <= columns)
+        if left < 0 or left + COLUMNS > columns:
+            is_end = has_column & ~is_whole
+            store_results(results, outputs, targets, has_line & is_end, static(TASK.outputs))
+        has_column = is_whole
     store_results(results, outputs, targets, has_line & has_column, static(TASK.outputs))
 
 

@@ -20,7 +20,7 @@ from tritensor.core.layout import (
 )
 from tritensor.core.program import Launch, Program, tensor_pointers
 from tritensor.core.rates import streaming_time
-from tritensor.core.tensors import TensorSpec
+from tritensor.core.tensors import VECTOR_BYTES, TensorSpec
 from tritensor.jit.elements import Element
 from tritensor.jit.indexing import View, group_argument, sized_integer
 from tritensor.jit.results import Outputs
@@ -30,6 +30,7 @@ from tritensor.reducers.parameters import Numbers, bits
 
 _THREADS, _ELEMENTS_PER_THREAD = 128, 32
 _SEGMENT_BYTES = 512  # Of a line, in one tile.
+_WINDOWED_VECTORS = 32  # Of a line. In shorter ones, the two ends outweigh the vectors.
 
 
 class BroadcastSchedule(NamedTuple):
@@ -37,6 +38,7 @@ class BroadcastSchedule(NamedTuple):
     lines: Axes
     columns: Axes
     tile: tuple[int, int]
+    window: int = 1
 
     @property
     def path(self) -> str:
@@ -44,7 +46,8 @@ class BroadcastSchedule(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        down, across = map(ceil_div, (count(self.lines), count(self.columns)), self.tile)
+        down = ceil_div(count(self.lines), self.tile[0] * self.window) * self.window
+        across = ceil_div(count(self.columns) + self.window - 1, self.tile[1])
         return count(self.batch) * down * across
 
     def details(self) -> dict[str, str]:
@@ -114,12 +117,22 @@ class BroadcastProblem(NamedTuple):
             1 if self.is_outer else floor_power_of_2(columns.size // 4),
         )
         width = min(ceil_power_of_2(columns.size), widest, area)
-        return BroadcastSchedule(
+        schedule = BroadcastSchedule(
             merge(batch, tensors), merge(lines, tensors), (columns,), (area // width, width)
         )
+        return schedule._replace(window=self._window(schedule))
+
+    def _window(self, schedule: BroadcastSchedule) -> int:
+        """Narrow stores hold back only a kernel that has next to nothing to read."""
+        (result, *others), (lines, *slower), (columns,) = self.results, *schedule[1:3]
+        widest = VECTOR_BYTES // result.dtype.itemsize
+        is_narrow = 2 * self._vector() < widest and columns.strides[-1] == 1
+        is_large = columns.size >= _WINDOWED_VECTORS * widest and lines.size >= widest
+        reads = any(lines.strides[i] and columns.strides[i] for i in range(len(self.operands)))
+        return widest if is_narrow and is_large and not (others or slower or reads) else 1
 
     def _launch(self, schedule: BroadcastSchedule, config: triton.Config, device: Device) -> Launch:
-        vector = min(self._vector(), schedule.tile[1])
+        vector = min(self._vector(), schedule.tile[1]) if schedule.window == 1 else 1
 
         def source(tensor: int, spec: TensorSpec | None) -> Source:
             by_line, by_column = (
@@ -133,7 +146,8 @@ class BroadcastProblem(NamedTuple):
             self.function,
             self.context,
             tuple(source(*pair) for pair in enumerate((*self.operands, None))),
-            Outputs(written, (vector,) * len(written)),
+            Outputs(written, (max(vector, schedule.window),) * len(written)),
+            schedule.window,
             Element(self.dtype),
             device.overlaps_launches,
         )

@@ -50,6 +50,7 @@ def main() -> int:
     ):
         sys.exit(f"{path} is of another GPU or seed, so it cannot be updated.")
     rows = jobs.run(wanted, min(arguments.workers, len(wanted)))
+    failures = len(wanted) - len(rows)
     rows = [*{(row["family"], row["name"]): row for row in earlier["cases"] + rows}.values()]
 
     packages = {"triton", *(name.partition(".")[0] for name in libraries)} - {*peers.OURS, "cupy"}
@@ -68,7 +69,9 @@ def main() -> int:
     wrong = report.wrong(rows)
     if wrong:
         print(f"Wrong results: {', '.join(wrong)}", file=sys.stderr)
-    return 1 if wrong else 0
+    if failures:
+        print(f"{failures} cases failed.", file=sys.stderr)
+    return 1 if wrong or failures else 0
 
 
 def _matches(pattern: str, case: Case | jobs.Job) -> bool:

@@ -1,6 +1,6 @@
 """Autotuned Triton kernels for tensor reductions and contractions on PyTorch tensors."""
 
-from tritensor.api.accelerate import accelerate
+from tritensor.api.accelerating.block import accelerate
 from tritensor.api.contractions import contract, einsum, matmul, tensordot, transpose
 from tritensor.api.reductions.extrema import (
     amax,

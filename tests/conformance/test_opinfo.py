@@ -7,6 +7,8 @@ from support import DEVICE, FLOAT8, assert_close, wide
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tritensor as tt
+from tritensor.api.accelerating import payoff
+from tritensor.api.accelerating.substitutes import SUBSTITUTES
 from tritensor.core import dtypes
 
 profile = settings.get_current_profile_name()
@@ -103,3 +105,39 @@ def test_error_inputs(name):
     for bad in OPERATIONS[name].error_inputs(DEVICE.type):
         with pytest.raises(bad.error_type):
             call(ours(OPERATIONS[name]), bad.sample_input)
+
+
+ACCELERATED = {name: op for name, op in OPERATIONS.items() if name != "matmul"} | {
+    f"{op.name}.{op.variant_test_name}".rstrip("."): op
+    for op in op_db
+    if op.name in {substitute.name for substitute in SUBSTITUTES.values()}
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "dtype", [torch.float64, torch.complex128, torch.int32, torch.bool], ids=str
+)
+@pytest.mark.parametrize("name", ACCELERATED)
+def test_under_accelerate(name, dtype, monkeypatch):
+    """With every dtype's samples, so also with those that torch refuses."""
+
+    def outcome(sample):
+        try:
+            return call(
+                torchs(op), sample, lambda x: x.to(DEVICE, dtype if x.is_floating_point() else None)
+            )
+        except (RuntimeError, IndexError) as error:
+            return str(error)
+
+    monkeypatch.setattr(payoff, "is_small", lambda *_: False)
+    monkeypatch.setattr(payoff, "pays", lambda *_: True)
+    op = ACCELERATED[name]
+    if op.supports_dtype(dtype, "cuda") and not op.supports_dtype(dtype, DEVICE.type):
+        pytest.skip("the interpreter serves what torch serves on a GPU")
+    for sample in op.sample_inputs("cpu", torch.float64):
+        found, expected = tt.accelerate()(outcome)(sample), outcome(sample)
+        if isinstance(expected, str):
+            assert found == expected, sample.summary()
+        else:
+            torch.testing.assert_close(found, expected, equal_nan=True, check_stride=True)

@@ -24,9 +24,9 @@ from support import (
 )
 
 import tritensor as tt
+from tritensor.core import rates
 from tritensor.core.device import describe
 from tritensor.core.keys import make_config
-from tritensor.ops.contract.plan import rates
 from tritensor.ops.contract.plan.costs import Strategy
 from tritensor.tools import trials
 

@@ -56,9 +56,8 @@ def test_after_an_interrupt(moment, monkeypatch):
 
     monkeypatch.setattr(launcher, "_binders", interruptible)
     x = random(2400 if INTERPRETED else 24000, 20)
-    with pytest.raises(KeyboardInterrupt), tt.accelerate():
+    with pytest.raises(KeyboardInterrupt):
         tt.var(x, 0)
-    assert not torch.overrides._get_current_function_mode_stack()
     check_split_calls(x)
 
 

@@ -48,11 +48,11 @@ class Problem(Protocol):
 
     def plan(self, config: triton.Config, device: Device) -> tuple[Schedule, Program]: ...
 
-    def microseconds(self) -> float:
-        """An estimate, for an H100."""
+    def microseconds(self, device: Device) -> float:
+        """An estimate."""
 
-    def suits_torch(self) -> bool:
-        """Whether torch is as fast, however large the problem."""
+    def microseconds_in_torch(self, device: Device) -> float:
+        """An estimate for the kernels with which torch would solve it."""
 
     def __hash__(self) -> int: ...
 

@@ -116,6 +116,12 @@ def _more_extreme(a: tl.tuple, b: tl.tuple, LARGEST: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def add(a: Value, b: Value) -> Value:
+    """Of two real or two complex numbers."""
+    return a + b if isinstance(a, tl.tensor) else (a[0] + b[0], a[1] + b[1])
+
+
+@triton.jit
 def multiply(a: Value, b: Value) -> Value:
     if isinstance(a, tl.tensor) and isinstance(b, tl.tensor):
         return a * b

@@ -53,6 +53,10 @@ _loaded: dict[tuple[Hashable, int], CompiledKernel] = {}
 _loading = threading.Lock()
 
 
+def has_loaded(launches: Iterable[Launch], device: torch.device) -> bool:
+    return all((signatures.specialisation(each), device.index) in _loaded for each in launches)
+
+
 def load(
     launches: Sequence[Launch], specialisations: Iterable[Hashable], device: torch.device
 ) -> list[CompiledKernel]:

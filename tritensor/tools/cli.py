@@ -2,13 +2,16 @@
 
 import argparse
 import os
+import runpy
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 import triton
 
+from tritensor.api.accelerating.block import accelerate
 from tritensor.core import device as devices
 from tritensor.core.version import VERSION
 from tritensor.engine import store, table
@@ -29,6 +32,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     tune = commands.add_parser("tune", help="tune this GPU, into the user's cache")
     sweep.add_arguments(tune)
     tune.set_defaults(run=_tune)
+    run = commands.add_parser("run", help="run a script inside accelerate(), and print the report")
+    run.add_argument("--no-wait", action="store_true", help="as accelerate(wait=False)")
+    run.add_argument("script", type=Path)
+    run.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own")
+    run.set_defaults(run=_run)
     arguments = parser.parse_args(argv)
     return arguments.run(arguments)
 
@@ -53,6 +61,19 @@ def _info(arguments: argparse.Namespace) -> int:
         print(f"{name}: {cached} buckets in the cache, {shipped} in the shipped table")
     if not names:
         print("no GPU")
+    return 0
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    script: Path = arguments.script
+    if not script.is_file():
+        sys.exit(f"tritensor: {script} is not a file")
+    sys.argv, sys.path[0] = [str(script), *arguments.arguments], str(script.resolve().parent)
+    with accelerate(wait=not arguments.no_wait) as report:
+        try:
+            runpy.run_path(str(script), run_name="__main__")
+        finally:
+            print(report)
     return 0
 
 

@@ -44,11 +44,12 @@ class ContractionProblem(Contraction):
         program = builder.program(schedule, device)
         return schedule, program.without_fusing() if self.is_invariant else program
 
-    def microseconds(self) -> float:
-        return min(costs.estimates(self, H100).values(), default=math.inf)
+    def microseconds(self, device: Device) -> float:
+        times = costs.estimates(costs.on_device(self, device), device)
+        return min(times.values(), default=math.inf)
 
-    def suits_torch(self) -> bool:
-        return cublas.is_as_fast(self, self.microseconds())
+    def microseconds_in_torch(self, device: Device) -> float:
+        return cublas.microseconds(self, device)
 
 
 class ThinProblem(ReductionProblem):
@@ -59,6 +60,12 @@ class ThinProblem(ReductionProblem):
     def plan(self, config: triton.Config, device: Device) -> tuple[ReductionSchedule, Program]:
         schedule, program = super().plan(config, device)
         return schedule._replace(notes=self._estimates), program
+
+    def microseconds(self, device: Device) -> float:
+        return costs.as_reduction(self.contraction, device)
+
+    def microseconds_in_torch(self, device: Device) -> float:
+        return cublas.microseconds(self.contraction, device)
 
     def _estimates(self) -> dict[str, str]:
         return {"estimates": costs.summary(self.contraction, H100)}

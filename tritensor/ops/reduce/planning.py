@@ -15,6 +15,8 @@ from tritensor.ops.reduce.plan import fixed_plan, planner, space
 from tritensor.ops.reduce.problem import fixed_order
 from tritensor.ops.reduce.problem.reduction import Reduction
 
+_TORCHS_SLOWDOWN = 2
+
 
 class ReductionProblem(Reduction):
     """One with a fixed order has a plan of its own, which no tuning changes."""
@@ -46,9 +48,9 @@ class ReductionProblem(Reduction):
         program = builder.program(schedule, device)
         return schedule, program.without_fusing() if self.computation.rounds_alike else program
 
-    def microseconds(self) -> float:
-        return streaming_time((*self.inputs, *self.results))
+    def microseconds(self, device: Device) -> float:
+        return streaming_time((*self.inputs, *self.results), device)
 
-    def suits_torch(self) -> bool:
-        """Where it is one elementwise pass."""
-        return count(self.reduced) == 1
+    def microseconds_in_torch(self, device: Device) -> float:
+        is_elementwise = count(self.reduced) <= 1
+        return self.microseconds(device) * (1 if is_elementwise else _TORCHS_SLOWDOWN)

@@ -43,6 +43,19 @@ def of_matmul(_: None, shapes: Shapes) -> Equation:
     return of_einsum(f"...{m}k,...k{n}->...{m}{n}", shapes)
 
 
+def of_blas(text: str, shapes: Shapes) -> Equation:
+    """An einsum in which no axis broadcasts."""
+    equation = of_einsum(text, shapes)
+    sizes = {
+        pair
+        for both in zip(equation.inputs, shapes, strict=True)
+        for pair in zip(*both, strict=True)
+    }
+    if len(dict(sizes)) != len(sizes):
+        raise RuntimeError(f"{_both(shapes)} cannot be multiplied")
+    return equation
+
+
 def _paired(
     a_axes: Sequence[int], b_axes: Sequence[int], shapes: Shapes, broadcasts: bool
 ) -> Equation:

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import torch
 
+from tritensor.core import rates
 from tritensor.core.device import H100, Device
 from tritensor.core.layout import SECTOR_BYTES, ceil_div, ceil_power_of_2
 from tritensor.core.rates import MEMORY_BYTES
 from tritensor.core.tensors import VECTOR_BYTES
-from tritensor.ops.contract.plan import rates
 from tritensor.ops.contract.problem.arithmetic import (
     BFLOAT16_SPLIT,
     FLOAT16_SPLIT,
@@ -69,9 +69,15 @@ _UNPROBED = [Strategy((a, b)) for a, b in itertools.product((False, True), repea
 _PROBED = Strategy((True, True), probes=True)
 
 
+def suits_splits(device: Device) -> bool:
+    """Whether float32 is faster as several products of halves than by plain arithmetic."""
+    speed = rates.of(device)
+    return speed.half > BFLOAT16_SPLIT.products * speed.float32
+
+
 def on_device(problem: Contraction, device: Device) -> Contraction:
     """With plain float32 in place of a split that the device's tensor cores are too slow for."""
-    if problem.arithmetic.terms == 1 or rates.of(device).suits_splits:
+    if problem.arithmetic.terms == 1 or suits_splits(device):
         return problem
     return problem._replace(arithmetic=IEEE.like(problem.arithmetic))
 
@@ -83,7 +89,7 @@ def choose_strategy(problem: Contraction, device: Device) -> Strategy:
 
 def is_thin(problem: Contraction) -> bool:
     """Whether the reduction kernels would be faster than tensor cores."""
-    return _as_reduction(problem, H100) < min(estimates(problem, H100).values(), default=math.inf)
+    return as_reduction(problem, H100) < min(estimates(problem, H100).values(), default=math.inf)
 
 
 def step_time(
@@ -105,7 +111,7 @@ def step_time(
 
 
 def summary(problem: Contraction, device: Device) -> str:
-    times = [*estimates(problem, device).items(), ("reduction", _as_reduction(problem, device))]
+    times = [*estimates(problem, device).items(), ("reduction", as_reduction(problem, device))]
     return ", ".join(f"{name} {time:.0f} us" for name, time in times)
 
 
@@ -139,7 +145,7 @@ def _packed_bytes(problem: Contraction, side: int, arithmetic: Arithmetic) -> in
     return values * arithmetic.planes * arithmetic.term_dtype.itemsize
 
 
-def _as_reduction(problem: Contraction, device: Device) -> float:
+def as_reduction(problem: Contraction, device: Device) -> float:
     batch, rows, columns, depth = problem.sizes
     moved = sum(spec.footprint for spec in problem.inputs + problem.results)
     width = max(spec.dtype.itemsize for spec in problem.inputs)

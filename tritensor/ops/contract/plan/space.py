@@ -4,7 +4,7 @@ import triton
 
 from tritensor.core.device import Device
 from tritensor.core.keys import POWERS_OF_2, TUNABLES, Key, Tunable, bucket, make_config
-from tritensor.ops.contract.plan import costs, rates
+from tritensor.ops.contract.plan import costs
 from tritensor.ops.contract.plan.tiling import SMALL_TILE, Tile
 from tritensor.ops.contract.problem.arithmetic import FLOAT16_SPLIT, FLOAT64
 from tritensor.ops.contract.problem.contraction import Contraction
@@ -60,7 +60,7 @@ def heuristic(problem: Contraction, device: Device) -> triton.Config:
         fills_device = batch * m * n * max(depth // 1024, 1) >= threads * values * device.sm_count
         if fills_device and (is_steady or values <= _most_values(problem)):
             break
-    if problem.arithmetic.is_complex and not rates.of(device).suits_splits:
+    if problem.arithmetic.is_complex and not costs.suits_splits(device):
         # Plain multiply-adds hold both parts of both operands in registers too.
         values = min(values, 64 // problem.arithmetic.term_dtype.itemsize)
     blocks_per_sm = min(_SM_ACCUMULATOR_REGISTERS // (threads * values * registers), 4)

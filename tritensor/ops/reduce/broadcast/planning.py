@@ -90,11 +90,11 @@ class BroadcastProblem(NamedTuple):
         launches = (self._launch(schedule, config, device),) if schedule.tiles else ()
         return schedule, Program(launches, len(self.operands), self.results, 0)
 
-    def microseconds(self) -> float:
-        return streaming_time((*self.operands, *self.results))
+    def microseconds(self, device: Device) -> float:
+        return streaming_time((*self.operands, *self.results), device)
 
-    def suits_torch(self) -> bool:
-        return False
+    def microseconds_in_torch(self, device: Device) -> float:
+        return self.microseconds(device)
 
     def _vector(self) -> int:
         results = enumerate(self.results, len(self.operands) + 1)

@@ -1,0 +1,1 @@
+"""`accelerate`, which stands in for kernels of torch in its dispatcher."""

@@ -4,14 +4,12 @@ import json
 
 import charts
 import functions
-import programs
 import pytest
 import report
 import torch
 import workloads
 from support import DEVICE, ROOT, run_python
 
-import tritensor as tt
 from tritensor.tools import cli
 from tritensor.tools.cases import as_tuple
 
@@ -55,17 +53,3 @@ def test_the_benchmark_pairs_each_function_with_its_like(name):
     case, ours, torchs = functions.pair(name, "4 KB")
     inputs = [x.double() for x in case.inputs(DEVICE)]
     torch.testing.assert_close(as_tuple(ours(*inputs)), as_tuple(torchs(*inputs)))
-
-
-@pytest.mark.parametrize(
-    ("name", "sizes"), [("pair_block", (3, 2)), ("dmrg", (3, 2, 2)), ("statistics", (1, 1))]
-)
-def test_the_programs_give_the_same_results_when_accelerated(name, sizes):
-    with DEVICE:
-        inputs = getattr(programs, f"{name}_inputs")(*sizes)
-    inputs = [x.double() if x.is_floating_point() else x for x in inputs]
-    program, block = getattr(programs, name), tt.accelerate()
-    with tt.batch_invariant():  # So that calls this small are taken too.
-        results = block(program)(*inputs)
-    torch.testing.assert_close(results, program(*inputs))
-    assert block.taken

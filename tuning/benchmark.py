@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import charts
+import drop_in
 import growth
 import interfaces
 import jobs
@@ -38,6 +39,7 @@ def main() -> int:
         for case in cases
     ]
     wanted += [*interfaces.all_jobs(), *growth.all_jobs()]
+    wanted += drop_in.all_jobs("torch.compile" in libraries)
     wanted = [job for job in wanted if _matches(arguments.only, job)]
     if not wanted:
         sys.exit(f"No case matches {arguments.only!r}.")

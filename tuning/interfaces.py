@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import functions
 import peers
-import programs
 import torch
 import wall
 import workloads
@@ -80,8 +79,6 @@ def all_jobs() -> Iterator[Job]:
         yield Job("new_shape", name, partial(_warm_up_new_shapes, name))
     for name, (shape, dim, dtype) in itertools.product(_GRADIENT_FUNCTIONS, _GRADIENT_CASES):
         yield job("gradient", f"{name}, {shape}, {dim}", _gradient, name, shape, dim, dtype)
-    for name in ("pair_block", "dmrg", "statistics"):
-        yield job("program", name, _program, name)
     for case in (*workloads.reductions(), *workloads.contractions()):
         if isinstance(case, ReductionCase) and case.op in ("logsumexp", "var"):
             yield job(f"training_{case.op}", case.name, _training, case)
@@ -145,16 +142,6 @@ def _backward_alone(function: Callable[[Tensor], Any]) -> Callable[[Tensor], Seq
         return torch.autograd.grad(result, leaf, gradient, retain_graph=True)
 
     return backward
-
-
-def _program(name: str) -> Contest:
-    def inputs() -> Sequence[Tensor]:
-        with _GPU:
-            return getattr(programs, f"{name}_inputs")()
-
-    program = getattr(programs, name)
-    ours, compiled = tt.accelerate()(program), peers.compiled(program)
-    return Contest(inputs, {"tritensor": ours, "torch": program, "torch.compile": compiled}, 3)
 
 
 def _training(case: Case) -> Contest:

@@ -1,90 +1,156 @@
-"""Three programs in plain torch, as users write them. Each has a function that makes its inputs."""
+"""Other people's code, unchanged, with random weights.
 
-import math
+Each function builds its model on the default device and returns `(parameters, run)`. A step is
+`run()`, and then the gradient by `parameters` if there are any.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
-import torch.nn.functional as F
+import transformers as hf
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+
+Program = tuple[list[Tensor], Callable[[], Any]]
 
 
-def pair_block_inputs(residues: int = 384, sequences: int = 128) -> list[Tensor]:
-    msa, pair = torch.randn(sequences, residues, 256), torch.randn(residues, residues, 128)
-    shapes = [(32, 256), (32, 256), (128, 32, 32), *[(128, 128)] * 6]
-    return [msa, pair, *(torch.randn(shape) / math.prod(shape[1:]) ** 0.5 for shape in shapes)]
+def _language_model(model: Any, batch: int, length: int, **options: Any) -> Program:
+    tokens = torch.randint(5, model.config.vocab_size, (batch, length))
+    model.eval()
+    return [*model.parameters()], lambda: model(tokens, labels=tokens, **options).loss
 
 
-def pair_block(msa: Tensor, pair: Tensor, *weights: Tensor) -> list[Tensor]:
-    """A training step of an AlphaFold-style block. Returns the loss and the gradients."""
-    weights = tuple(weight.detach().requires_grad_() for weight in weights)
-    pair = pair + checkpoint(_outer_product_mean, msa, *weights[:3], use_reentrant=False)
-    pair = pair + checkpoint(_triangle_multiplication, pair, *weights[3:], use_reentrant=False)
-    loss = pair.square().mean()
-    return [loss.detach(), *torch.autograd.grad(loss, weights)]
+def _encoder(model: Any, batch: int, length: int, **options: Any) -> Program:
+    tokens = torch.randint(5, model.config.vocab_size, (batch, length))
+    model.eval()
+    return [*model.parameters()], lambda: _loss(model(tokens, **options).last_hidden_state)
 
 
-def _outer_product_mean(msa: Tensor, left: Tensor, right: Tensor, projection: Tensor) -> Tensor:
-    msa = F.layer_norm(msa, msa.shape[-1:])
-    outer = torch.einsum("sic,sjd->ijcd", F.linear(msa, left), F.linear(msa, right))
-    return torch.einsum("ijcd,zcd->ijz", outer, projection) / len(msa)
+def _loss(output: Tensor) -> Tensor:
+    return output.float()[..., :7].square().mean()
 
 
-def _triangle_multiplication(pair: Tensor, *weights: Tensor) -> Tensor:
-    pair = F.layer_norm(pair, pair.shape[-1:])
-    a, a_gate, b, b_gate, gate = (F.linear(pair, weight) for weight in weights[:5])
-    update = torch.einsum("ikc,jkc->ijc", a * a_gate.sigmoid(), b * b_gate.sigmoid())
-    return gate.sigmoid() * F.linear(F.layer_norm(update, update.shape[-1:]), weights[5])
+def _autocast(parameters: list[Tensor], run: Callable[[], Any]) -> Program:
+    return parameters, torch.autocast("cuda", torch.bfloat16)(run)
 
 
-def dmrg_inputs(bond: int = 1024, physical: int = 2, operator: int = 5) -> list[Tensor]:
-    left, right = torch.randn(2, bond, operator, bond, dtype=torch.float64) / bond**0.5
-    sites = torch.randn(2, operator, physical, physical, operator, dtype=torch.float64)
-    state = torch.randn(bond, physical, physical, bond, dtype=torch.float64)
-    hermitian = [tensor + tensor.transpose(0, 2) for tensor in (left, right)]
-    return [state, *hermitian, *(tensor + tensor.transpose(1, 2) for tensor in sites)]
+def _llama() -> Any:
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_key_value_heads": 8}
+    config = hf.LlamaConfig(num_hidden_layers=4, vocab_size=128256, **sizes)
+    return hf.LlamaForCausalLM(config).bfloat16().eval()
 
 
-def dmrg(state: Tensor, left: Tensor, right: Tensor, first: Tensor, second: Tensor) -> list[Tensor]:
-    """A two-site update: Lanczos steps, a truncation by the density matrix, a new environment.
-
-    Returns what does not depend on the eigenvectors' signs.
-    """
-
-    def hamiltonian(vector: Tensor) -> Tensor:
-        vector = torch.einsum("awb,bijc->awijc", left, vector)
-        vector = torch.einsum("awijc,wkiv->akvjc", vector, first)
-        vector = torch.einsum("akvjc,vlju->akluc", vector, second)
-        return torch.einsum("akluc,duc->akld", vector, right)
-
-    basis, diagonal = [state / state.norm()], []
-    beside: list[Tensor] = []
-    for _ in range(24):
-        image = hamiltonian(basis[-1])
-        diagonal.append(torch.einsum("aijb,aijb->", image, basis[-1]))
-        image = image - diagonal[-1] * basis[-1] - (beside[-1] * basis[-2] if beside else 0)
-        beside.append(image.norm())
-        basis.append(image / beside[-1])
-    tridiagonal = torch.stack(diagonal).diag() + torch.stack(beside[:-1]).diag(-1)
-    energies, mixtures = torch.linalg.eigh(tridiagonal)
-    ground = torch.einsum("n,naijb->aijb", mixtures[:, 0], torch.stack(basis[:-1]))
-
-    density = torch.einsum("aijb,ckjb->aick", ground, ground).flatten(2).flatten(0, 1)
-    weights, vectors = torch.linalg.eigh(density)
-    site = vectors[:, -len(left) :].unflatten(0, (len(left), -1))
-    grown = torch.einsum("awb,bid->awid", left, site)
-    grown = torch.einsum("akc,akvd->cvd", site, torch.einsum("awid,wkiv->akvd", grown, first))
-    return [energies[0], weights, grown.norm(dim=(0, 2))]
+# float32, as torch runs it by default
 
 
-def statistics_inputs(images: int = 64, tokens: int = 2048) -> list[Tensor]:
-    activations = torch.randn(images, 256, 56, 56, dtype=torch.bfloat16) + 1
-    logits = torch.randn(tokens, 128256, dtype=torch.bfloat16)
-    return [activations, logits, torch.randint(128256, (tokens, 1))]
+def gpt2() -> Program:
+    return _language_model(hf.GPT2LMHeadModel(hf.GPT2Config(n_layer=6)), 8, 1024, use_cache=False)
 
 
-def statistics(activations: Tensor, logits: Tensor, targets: Tensor) -> list[Tensor]:
-    """Each channel's statistics, and each token's log-probability and likeliest successor."""
-    variance, mean = torch.var_mean(activations, (0, 2, 3))
-    low, high = activations.amin((0, 2, 3)), activations.amax((0, 2, 3))
-    log_probabilities = logits.gather(-1, targets) - logits.logsumexp(-1, keepdim=True)
-    return [mean, variance, low, high, log_probabilities, logits.argmax(-1)]
+def vit() -> Program:
+    import timm
+
+    model = timm.create_model("vit_base_patch16_224", depth=6).eval()
+    images = torch.randn(64, 3, 224, 224)
+    return [*model.parameters()], lambda: _loss(model(images))
+
+
+def xlnet_model() -> Any:
+    config = hf.XLNetConfig(d_model=768, n_head=12, d_inner=3072, n_layer=4, vocab_size=99)
+    return hf.XLNetModel(config).cuda().eval()
+
+
+def xlnet() -> Program:
+    return _encoder(xlnet_model(), 8, 512, use_mems=False)
+
+
+def esmfold() -> Program:
+    from transformers.models.esm import configuration_esm, modeling_esmfold
+
+    config = configuration_esm.TrunkConfig(sequence_state_dim=1024, pairwise_state_dim=128)
+    block = modeling_esmfold.EsmFoldTriangularSelfAttentionBlock(config).eval()
+    for parameter in block.parameters():
+        if parameter.dim() > 1:
+            torch.nn.init.normal_(parameter, std=0.02)
+    single, pair = torch.randn(1, 256, 1024), torch.randn(1, 256, 256, 128)
+    mask = torch.ones(1, 256)
+    return [*block.parameters()], lambda: sum(map(_loss, block(single, pair, mask=mask)))
+
+
+def mamba2() -> Program:
+    sizes = {
+        "hidden_size": 768,
+        "num_heads": 24,
+        "head_dim": 64,
+        "state_size": 128,
+        "chunk_size": 256,
+    }
+    config = hf.Mamba2Config(n_groups=1, num_hidden_layers=2, vocab_size=99, **sizes)
+    return _encoder(hf.Mamba2Model(config), 1, 1024, use_cache=False)
+
+
+def gatv2() -> Program:
+    from torch_geometric.nn import GATv2Conv, global_mean_pool
+
+    nodes, edges = torch.randn(100_000, 128), torch.randint(100_000, (2, 1_000_000))
+    graphs, layer = torch.arange(100_000) // 25, GATv2Conv(128, 32, heads=4)
+    return [*layer.parameters()], lambda: _loss(global_mean_pool(layer(nodes, edges), graphs))
+
+
+def tensor_product() -> Program:
+    from e3nn import o3
+
+    left, right = o3.Irreps("64x0e+64x1o+64x2e"), o3.Irreps.spherical_harmonics(2)
+    pairs = [(i, j, a * b) for i, (_, a) in enumerate(left) for j, (_, b) in enumerate(right)]
+    paths = [(i, j, irrep) for i, j, irreps in pairs for irrep in irreps if irrep.l <= 2]
+    results = o3.Irreps([(64, irrep) for *_, irrep in paths])
+    steps = [(i, j, k, "uvu", True) for k, (i, j, _) in enumerate(paths)]
+    with torch.device("cpu"):
+        product = o3.TensorProduct(left, right, results, steps, shared_weights=False)
+    product.cuda()
+    widths = left.dim, right.dim, product.weight_numel
+    inputs = [torch.randn(50_000, width, requires_grad=True) for width in widths]
+    return inputs, lambda: product(*inputs).square().mean()
+
+
+def metrics() -> Program:
+    import torchmetrics.functional as metric
+
+    a, b = torch.randn(2, 2_000_000, 16)
+    logits, tokens = torch.randn(8, 512, 32_000), torch.randint(32_000, (8, 512))
+    return (
+        [],
+        lambda: (
+            metric.pearson_corrcoef(a, a + b).sum()
+            + metric.r2_score(a, b)
+            + metric.text.perplexity(logits, tokens)
+        ),
+    )
+
+
+# half precision
+
+
+def llama() -> Program:
+    return _language_model(_llama(), 4, 1024, use_cache=False)
+
+
+def convnextv2() -> Program:
+    import timm
+
+    model = timm.create_model("convnextv2_tiny").to(memory_format=torch.channels_last).eval()
+    images = torch.randn(64, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    return _autocast([*model.parameters()], lambda: _loss(model(images)))
+
+
+# bound by the host: there is nothing to gain, and nothing may be lost
+
+
+def xlnet_autocast() -> Program:
+    return _autocast(*xlnet())
+
+
+def generate() -> Program:
+    model, prompt = _llama(), torch.randint(5, 128256, (8, 64))
+    options = {"max_new_tokens": 16, "min_new_tokens": 16, "do_sample": False, "pad_token_id": 0}
+    return [], lambda: model.generate(prompt, attention_mask=torch.ones_like(prompt), **options)

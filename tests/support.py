@@ -23,7 +23,18 @@ B200 = Device("NVIDIA B200", 100, 148, 227 * 1024)
 RTX_5090 = Device("NVIDIA GeForce RTX 5090", 120, 170, 99 * 1024)
 GPUS = {gpu.capability: gpu for gpu in (A100, L4, H100, B200, RTX_5090)}
 
-KERNELS = ["broadcast", "contraction", "full", "inner", "merge", "outer", "pack", "repair"]
+KERNELS = [
+    "broadcast",
+    "contraction",
+    "full",
+    "inner",
+    "merge",
+    "outer",
+    "pack",
+    "repair",
+    "review",
+    "scale",
+]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 COMPLEX = [torch.complex64, torch.complex128]
 INTEGERS = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]

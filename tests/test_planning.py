@@ -9,7 +9,6 @@ import tritensor as tt
 from tritensor.core.program import Descriptor
 from tritensor.engine.explaining import problems_of
 from tritensor.engine.planning import make_plan
-from tritensor.ops.contract.plan.costs import MAX_PACKED_BYTES
 from tritensor.ops.contract.plan.tiling import MAX_PARTIAL_BYTES
 from tritensor.runtime import launcher
 from tritensor.tools import trials
@@ -73,7 +72,7 @@ def test_a_reductions_scratch_is_bounded_in_every_configuration():
     [
         ("adb,cd->cba", [(312, 312, 312), (24, 312)], torch.bfloat16, "direct"),
         ("ikc,jkc->ijc", [(384, 384, 128)] * 2, torch.bfloat16, "pack a and b, TMA"),
-        ("ik,kj->ij", [(4096, 4096)] * 2, torch.float32, "probe and pack"),
+        ("ik,kj->ij", [(4096, 4096)] * 2, torch.float32, "scale and pack"),
         ("nc,nc->n", [(2**18, 128)] * 2, torch.bfloat16, "inner"),
         ("bij,bjk->bik", [(2**20, 4, 4)] * 2, torch.float32, "outer"),
         ("ik,kj->ij", [(512, 512)] * 2, torch.int64, "outer"),
@@ -92,12 +91,14 @@ def test_gpus_without_tma_get_no_descriptors_and_scratch_is_bounded(device):
             program = make_plan(problem, device).program
             buffers = [buffer for launch in program.launches for buffer in launch.buffers]
             assert not any(isinstance(buffer, Descriptor) for buffer in buffers)
-            assert program.scratch_bytes <= MAX_PACKED_BYTES + MAX_PARTIAL_BYTES
+            assert program.scratch_bytes <= 2**30 + MAX_PARTIAL_BYTES
 
 
-def test_packing_gives_way_where_the_copies_would_be_too_large():
+def test_packed_copies_are_no_larger_than_large_operands():
     a = meta(32768, 32768)
-    assert plan_of(tt.matmul, a, a).scratch_bytes < MAX_PACKED_BYTES
+    assert plan_of(tt.matmul, a, a).scratch_bytes < 2.01 * a.nbytes
+    with tt.batch_invariant():
+        assert plan_of(tt.matmul, a[:, :16384], a[:16384]).scratch_bytes < a.nbytes
 
 
 def test_a_plain_product_is_row_major():

@@ -10,7 +10,7 @@ import tritensor as tt
 from tritensor.ops.contract.plan.costs import Strategy
 
 M, K, N = (256, 1024, 192) if DEVICE.type == "cuda" else (40, 64, 24)
-STRATEGIES = [Strategy(), Strategy((False, True)), Strategy((True, True), probes=True)]
+STRATEGIES = [Strategy(), Strategy((False, True)), Strategy((True, True), scales=True)]
 
 
 @pytest.fixture(autouse=True, params=STRATEGIES, ids=str)
@@ -21,6 +21,10 @@ def strategy(request, force_strategy):
 
 def decades(span, *shape):
     return 10 ** ((torch.rand(shape, device=DEVICE) - 0.5) * span)
+
+
+def one_hot(rows, depth):
+    return torch.randint(depth, (rows, 1), device=DEVICE) == torch.arange(depth, device=DEVICE)
 
 
 def with_entry(x, value):
@@ -51,6 +55,12 @@ DATA = {
         random(K, N).index_fill(0, tensor([2], torch.int64), 0),
     ),
     "sparse": lambda: (random(M, K) * (random(M, K) > 1.5), random(K, N).relu()),
+    "one value in a row": lambda: (random(M, K) * one_hot(M, K), random(K, N) * decades(12, K, N)),
+    "a peak that meets zeros": lambda: (
+        with_entry(random(M, K) * 1e-30, 1e38),
+        random(K, N).index_fill(0, tensor([2], torch.int64), 0),
+    ),
+    "a mask": lambda: (random(M, K).masked_fill(one_hot(M, K), -1e30), random(K, N)),
     "subnormal inputs": lambda: (random(M, K) * 1e-40, random(K, N) * 1e20),
     "subnormal results": lambda: (random(M, K) * 1e-20, random(K, N) * 1e-20),
     "huge inputs": lambda: (random(M, K) * 1e37, random(K, N) * 1e-30),
@@ -97,17 +107,8 @@ def test_small_whole_numbers_are_exact():
 @pytest.mark.parametrize("value", [inf, -inf, nan, 3.4e38])
 def test_infs_and_nans_are_those_of_plain_float32(value):
     a, b = with_entry(random(M, K), value), random(K, N)
-    b[2, :3] = tensor([0, 1, 4])
+    b[2, :6] = tensor([0, 1, 4, 1e-30, -inf, inf])
+    a[3], a[3, 7] = 0, value
     result, plain = tt.matmul(a, b), a @ b
     for is_kind in (torch.isnan, torch.isposinf, torch.isneginf):
         assert torch.equal(is_kind(result), is_kind(plain))
-
-
-def test_only_well_scaled_data_takes_the_cheaper_split(strategy):
-    """2049 is 2048 + 1 in float16 terms, whose last product, 1 x 1, the cheaper split drops."""
-    a = tensor([2049, 2048] * (K // 2)).repeat(M, 1)
-    b = tensor([2049, -2050] * (K // 2))[:, None].repeat(1, N)
-    a[:, 2:], b[2:] = 1024, tensor([1024, -1024] * (K // 2 - 1))[:, None]
-    assert (tt.matmul(a, b) == (0 if strategy.probes else 1)).all()
-    a[0] *= 2.0**-30
-    assert (tt.matmul(a, b)[1:] == 1).all()

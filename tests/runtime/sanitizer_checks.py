@@ -57,13 +57,13 @@ for dtype, lead, (m, n, k), strategy in (
     (torch.bfloat16, 0, (136, 72, 264), costs.Strategy()),
     (torch.float64, 1, (70, 33, 45), costs.Strategy((True, False))),
     (torch.float32, 1, (131, 67, 77), costs.Strategy()),
-    (torch.float32, 3, (131, 67, 301), costs.Strategy((True, True), probes=True)),
+    (torch.float32, 3, (131, 67, 301), costs.Strategy((True, True), scales=True)),
 ):
     costs.choose_strategy = lambda problem, device, forced=strategy: forced
     dispatch.forget_plans()
     a, b = ragged(m, k, dtype=dtype, lead=lead), ragged(k, n, dtype=dtype, lead=lead)
     run(tt.matmul, a, b)
-    a[-1, -1] = torch.inf  # For the repair kernel.
+    a[-1, -1], b[-1] = 1e36, 0  # For the review and the repair.
     run(tt.matmul, a, b)
 if DEVICE.type == "cuda":
     torch.cuda.synchronize()

@@ -27,11 +27,9 @@ class Element(Static):
     native_float8: bool = False
 
     @classmethod
-    def of(cls, spec: TensorSpec, gpu: device.Device, dtype: torch.dtype | None = None) -> Self:
-        """`dtype` is what the memory holds, if that is not the spec's."""
-        dtype = dtype or spec.dtype
-        native_float8 = dtype in dtypes.FLOAT8 and gpu.has_float8
-        return cls(dtype, spec.negated, spec.conjugated, native_float8)
+    def of(cls, spec: TensorSpec, gpu: device.Device) -> Self:
+        native_float8 = spec.dtype in dtypes.FLOAT8 and gpu.has_float8
+        return cls(spec.dtype, spec.negated, spec.conjugated, native_float8)
 
     @property
     def name(self) -> str:

@@ -1,6 +1,4 @@
-"""The contraction kernel, and the kernel that repairs its float32 overflows."""
-
-from typing import Any, NamedTuple
+"""The contraction kernel."""
 
 import triton
 import triton.language as tl
@@ -8,23 +6,9 @@ import triton.language as tl
 from tritensor.jit.indexing import View
 from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import static
-from tritensor.ops.contract.kernels.probe import verdict
-from tritensor.ops.contract.kernels.terms import BFLOAT16_SCALE
+from tritensor.ops.contract.kernels.grid import Tiling, corner_of, steps_of, tile_count
+from tritensor.ops.contract.kernels.summaries import chunks_of, least_margin, peaks_and_losses
 from tritensor.ops.contract.kernels.tiles import accumulate, store
-
-_BAND = tl.constexpr(8)  # Rows of tiles that run together, so that they share operands in L2.
-_UNSCALE = tl.constexpr(BFLOAT16_SCALE.value**-2)
-
-
-class Tiling(NamedTuple):
-    """How the result is cut into tiles, and the depth into splits."""
-
-    batches: Any
-    row_tiles: Any
-    column_tiles: Any
-    batch_run: Any
-    """How many batches of one tile are neighbours in the grid: all of them, or one."""
-    split_depth: Any
 
 
 @triton.jit
@@ -47,61 +31,72 @@ def contraction_kernel(
 ) -> None:
     """Grid axis 0 counts tiles, or blocks that share them out, and axis 1 splits of the depth.
 
-    `flags`, if given, gets a mark for each tile that needs `repair_kernel`. With `summaries`, the
-    kernel runs only if its arithmetic is the one that the probe chose.
+    `flags`, if given, gets a mark for each tile that a kernel of `repair.py` must look at.
+    `summaries` are those of scaled operands.
     """
     await_previous_kernel(PRODUCT.overlaps)
     SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS, DEPTH)
-    unscale = _UNSCALE
-    if len(summaries) > 0:
-        serves, a_scale, b_scale = verdict(summaries)
-        if PRODUCT.arithmetic.name == "float16x3":
-            unscale = 1 / (a_scale * b_scale)
-        if serves != (PRODUCT.arithmetic.name == "float16x3"):
-            return
-    views = a_view, b_view, output_view
+    buffers, views = (a, b, outputs, flags, summaries), (a_view, b_view, output_view)
+    first, split = tl.program_id(0), tl.program_id(1)
     if PERSISTENT_STAGES:
-        first, stride = tl.program_id(0), tl.num_programs(0)
         for tile in tl.range(
-            first, _tiles(tiling), stride, num_stages=PERSISTENT_STAGES, flatten=True
+            first,
+            tile_count(tiling),
+            tl.num_programs(0),
+            num_stages=PERSISTENT_STAGES,
+            flatten=True,
         ):
-            _compute(tile, a, b, outputs, flags, views, tiling, unscale, SHAPE, PRODUCT)
+            compute(tile, split, buffers, views, tiling, SHAPE, PRODUCT)
     else:
-        _compute(tl.program_id(0), a, b, outputs, flags, views, tiling, unscale, SHAPE, PRODUCT)
+        compute(first, split, buffers, views, tiling, SHAPE, PRODUCT)
 
 
 @triton.jit
-def _compute(
+def compute(
     tile: tl.tensor,
-    a: tl.tuple,
-    b: tl.tuple,
-    outputs: tl.tuple,
-    flags: tl.tuple,
+    split: tl.tensor,
+    buffers: tl.tuple,
     views: tl.tuple,
     tiling: Tiling,
-    unscale: tl.tensor,
     SHAPE: tl.constexpr,
     PRODUCT: tl.constexpr,
 ) -> None:
-    a_view, b_view, output_view = views
-    split = tl.program_id(1)
-    corner = _corner(tile, tiling, output_view, SHAPE[0], SHAPE[1] + PRODUCT.extra_columns)
-    steps = (0, 1) if PRODUCT.is_one_step else _steps(split, tiling, a_view, SHAPE[2])
-    panels = accumulate(a, b, a_view, b_view, corner, steps, BFLOAT16_SCALE, SHAPE, PRODUCT)
+    a, b, outputs, flags, summaries = buffers
+    corner = corner_of(tile, tiling, views[2], SHAPE[0], SHAPE[1] + PRODUCT.extra_columns)
+    steps = (0, 1) if PRODUCT.is_one_step else steps_of(split, tiling, views[0], SHAPE[2])
+    if len(summaries) > 0:  # They are loaded first, so that the main loop hides the wait.
+        chunks = chunks_of(steps, SHAPE[2]) if PRODUCT.steps_per_carry else (0, 1)
+        lines: tl.tuple = (peaks_and_losses(summaries, views, corner, chunks, SHAPE),)
+        if PRODUCT.extra_columns:
+            beside = corner[0], corner[1], corner[2] + SHAPE[1]
+            EXTRA: tl.constexpr = (SHAPE[0], PRODUCT.extra_columns)
+            lines += (peaks_and_losses(summaries, views, beside, chunks, EXTRA),)
+    panels = accumulate((a, b), summaries, views, corner, steps, SHAPE, PRODUCT)
     enabled = True
     if len(flags) > 0:
-        # The probe vouches for the float16 split.
-        is_finite = PRODUCT.arithmetic.name == "float16x3" or _all_finite(panels)
-        tl.store(flags[0] + split * _tiles(tiling) + tile, tl.where(is_finite, 0, 1))
-        if PRODUCT.target.outputs.epilogue is not None:
-            enabled = is_finite  # The epilogue may read the result, so only one store may count.
+        if len(summaries) > 0:
+            is_flagged = _is_in_doubt(panels, lines)
+        else:
+            is_flagged = ~_all_finite(panels)
+            if PRODUCT.target.outputs.epilogue is not None:
+                enabled = ~is_flagged  # The epilogue may read the result, so one store may count.
+        tl.store(flags[0] + split * tile_count(tiling) + tile, tl.where(is_flagged, 1, 0))
     batch, row, column = corner
     for i in tl.static_range(len(panels)):
-        totals = panels[i]
-        if PRODUCT.arithmetic.terms > 1:
-            totals = [total * unscale for total in totals]
         place = batch, row, column + i * SHAPE[1]
-        store(totals, outputs, output_view, place, split, enabled, static(PRODUCT.target))
+        store(panels[i], outputs, views[2], place, split, enabled, static(PRODUCT.target))
+
+
+@triton.jit
+def _is_in_doubt(panels: tl.tuple, lines: tl.tuple) -> tl.tensor:
+    """No sum of |a||b| is less than the result's magnitude, which nearly always settles it."""
+    is_in_doubt = False
+    for i in tl.static_range(len(panels)):
+        sizes = tl.abs(panels[i][0])
+        if len(panels[i]) == 2:
+            sizes = tl.maximum(sizes, tl.abs(panels[i][1]))
+        is_in_doubt |= least_margin(sizes, *lines[i]) < 0
+    return is_in_doubt
 
 
 @triton.jit
@@ -113,100 +108,3 @@ def _all_finite(panels: tl.tuple) -> tl.tensor:
         for totals in panels
     ]
     return tl.abs(tl.sum(rows[0] + rows[-1], 0, True).item()) < float("inf")
-
-
-@triton.jit
-def repair_kernel(
-    a: tl.tuple,
-    b: tl.tuple,
-    outputs: tl.tuple,
-    flags: tl.tuple,
-    a_view: View,
-    b_view: View,
-    output_view: View,
-    tiling: Tiling,
-    tile_shape: tl.tuple,
-    splits: tl.tensor,
-    BLOCK_SIZE: tl.constexpr,
-    ELEMENTS_PER_THREAD: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
-    PRODUCT: tl.constexpr,
-    SPLIT_PRODUCT: tl.constexpr,
-) -> None:
-    """Recomputes in plain float32, patch by patch, the tiles whose split sum was not finite.
-
-    With SPLIT_PRODUCT, finite elements keep their split sum, so that no row changes another.
-    """
-    await_previous_kernel(PRODUCT.overlaps, True)
-    SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS, DEPTH)
-    across = tl.cdiv(tile_shape[1], COLUMNS)
-    patches = tl.cdiv(tile_shape[0], SHAPE[0]) * across
-    total, stride = splits * _tiles(tiling), tl.num_programs(0)
-    for first in range(tl.program_id(0), total, stride * BLOCK_SIZE):
-        turns = first + stride * tl.arange(0, BLOCK_SIZE)
-        if tl.max(tl.load(flags[0] + turns, turns < total, 0)) != 0:
-            for work in range(first, tl.minimum(first + stride * BLOCK_SIZE, total), stride):
-                split, tile = work // _tiles(tiling), work % _tiles(tiling)
-                batch, row, column = _corner(tile, tiling, output_view, *tile_shape)
-                steps = _steps(split, tiling, a_view, DEPTH)
-                for patch in range(patches * tl.load(flags[0] + work)):
-                    corner = (
-                        batch,
-                        row + patch // across * SHAPE[0],
-                        column + patch % across * COLUMNS,
-                    )
-                    totals = accumulate(a, b, a_view, b_view, corner, steps, 1.0, SHAPE, PRODUCT)[0]
-                    if SPLIT_PRODUCT is not None:
-                        scaled = accumulate(
-                            a,
-                            b,
-                            a_view,
-                            b_view,
-                            corner,
-                            steps,
-                            BFLOAT16_SCALE,
-                            SHAPE,
-                            SPLIT_PRODUCT,
-                        )
-                        totals = _where_finite(scaled[0], totals)
-                    store(totals, outputs, output_view, corner, split, True, static(PRODUCT.target))
-
-
-@triton.jit
-def _where_finite(scaled: tl.tuple, plain: tl.tuple) -> tl.tuple:
-    is_finite = (tl.abs(scaled[0]) < float("inf")) & (tl.abs(scaled[-1]) < float("inf"))
-    chosen: tl.tuple = ()
-    for i in tl.static_range(len(plain)):
-        chosen += (tl.where(is_finite, scaled[i] * _UNSCALE, plain[i]),)
-    return chosen
-
-
-@triton.jit
-def _tiles(tiling: Tiling) -> tl.tensor:
-    return tiling.batches * tiling.row_tiles * tiling.column_tiles
-
-
-@triton.jit
-def _corner(
-    tile: tl.tensor, tiling: Tiling, view: View, rows: tl.tensor, columns: tl.tensor
-) -> tl.tuple:
-    """The batch, first row and first column of a tile."""
-    per_batch = tiling.row_tiles * tiling.column_tiles
-    batch = tile % tiling.batch_run + tile // (tiling.batch_run * per_batch)
-    place = tile // tiling.batch_run % per_batch
-    band_start = place // (_BAND * tiling.column_tiles) * _BAND
-    band_rows = tl.minimum(tiling.row_tiles - band_start, _BAND)
-    place -= band_start * tiling.column_tiles
-    row_tile, column_tile = band_start + place % band_rows, place // band_rows
-    return (
-        batch.to(view.batch.total.dtype),
-        row_tile.to(view.first.total.dtype) * rows,
-        column_tile.to(view.second.total.dtype) * columns,
-    )
-
-
-@triton.jit
-def _steps(split: tl.tensor, tiling: Tiling, view: View, DEPTH: tl.constexpr) -> tl.tuple:
-    start = split * tiling.split_depth
-    return start // DEPTH, tl.cdiv(tl.minimum(start + tiling.split_depth, view.second.total), DEPTH)

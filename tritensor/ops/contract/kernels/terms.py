@@ -9,6 +9,7 @@ import triton.language as tl
 
 from tritensor.jit.elements import INTERPRETED, decode, from_bfloat16, narrow, widen
 from tritensor.jit.static import static
+from tritensor.reducers.arithmetic import magnitude
 
 # Lifts every bit of every float32, subnormals included, into the range of bfloat16. What
 # overflows instead is not finite in the result, which sends its tile to `repair_kernel`.
@@ -27,26 +28,26 @@ _SUBTRACT_PAIR = tl.constexpr("""{
 
 
 @triton.jit
-def to_planes(
-    stored: tl.tensor, scale: tl.tensor, ELEMENT: tl.constexpr, ARITHMETIC: tl.constexpr
-) -> tl.tuple:
-    """The planes of loaded elements. `scale` applies only where a value is split into terms."""
-    if ARITHMETIC.takes(ELEMENT):
+def to_planes(stored: tl.tensor, ELEMENT: tl.constexpr, ARITHMETIC: tl.constexpr) -> tl.tuple:
+    """The planes of loaded elements."""
+    if ARITHMETIC.name == "magnitudes":
+        return _split(magnitude(decode(stored, ELEMENT)), ARITHMETIC)
+    elif ARITHMETIC.takes(ELEMENT):
         return (stored,)
     elif ELEMENT.is_complex:
         real, imaginary = decode(stored, ELEMENT)
-        return _split(real, scale, ARITHMETIC) + _split(imaginary, scale, ARITHMETIC)
+        return _split(real, ARITHMETIC) + _split(imaginary, ARITHMETIC)
     elif ARITHMETIC.is_complex:
-        planes = _split(decode(stored, ELEMENT), scale, ARITHMETIC)
+        planes = _split(decode(stored, ELEMENT), ARITHMETIC)
         return planes + (tl.zeros_like(planes[0]),) * len(planes)
     else:
-        return _split(decode(stored, ELEMENT), scale, ARITHMETIC)
+        return _split(decode(stored, ELEMENT), ARITHMETIC)
 
 
 @triton.jit
-def _split(value: tl.tensor, scale: tl.tensor, ARITHMETIC: tl.constexpr) -> tl.tuple:
+def _split(value: tl.tensor, ARITHMETIC: tl.constexpr) -> tl.tuple:
     if ARITHMETIC.terms > 1:
-        value = value.to(tl.float32) * scale
+        value = value.to(tl.float32) * BFLOAT16_SCALE
     terms: tl.tuple = (_nearest_term(value, ARITHMETIC),)
     for _ in tl.static_range(1, static(ARITHMETIC.terms)):
         value = _remainder(value, terms[-1], ARITHMETIC)
@@ -60,7 +61,8 @@ def _nearest_term(value: tl.tensor, ARITHMETIC: tl.constexpr) -> tl.tensor:
         bits = value.to(tl.float32).to(tl.int32, bitcast=True)
         nearest_even = (bits + 0xFFF + ((bits >> 13) & 1)) & -0x2000
         return tl.where(value != value, float("nan"), nearest_even.to(tl.float32, bitcast=True))
-    elif ARITHMETIC.name == "bfloat16x6" and not INTERPRETED:
+    elif ARITHMETIC.term_element.name == "bfloat16" and not INTERPRETED:
+        value = value.to(tl.float32)
         return tl.inline_asm_elementwise(_ROUND_PAIR, "=r,r,r", [value], tl.bfloat16, True, 2)
     else:
         return narrow(value, static(ARITHMETIC.term_element))
@@ -68,7 +70,7 @@ def _nearest_term(value: tl.tensor, ARITHMETIC: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _remainder(value: tl.tensor, term: tl.tensor, ARITHMETIC: tl.constexpr) -> tl.tensor:
-    if ARITHMETIC.name == "bfloat16x6" and not INTERPRETED:
+    if not INTERPRETED:
         operands = [value, term]
         return tl.inline_asm_elementwise(
             _SUBTRACT_PAIR, "=r,=r,r,r,r", operands, tl.float32, True, 2

@@ -8,8 +8,12 @@ from tritensor.jit.indexing import View, add_offsets, offsets, whole_vectors
 from tritensor.jit.memory import load
 from tritensor.jit.results import Outputs, store_results
 from tritensor.jit.static import Static, static
-from tritensor.ops.contract.kernels.terms import multiply_add, to_planes
+from tritensor.ops.contract.kernels.summaries import CHUNK, unscaled
+from tritensor.ops.contract.kernels.terms import BFLOAT16_SCALE, multiply_add, to_planes
 from tritensor.ops.contract.problem.arithmetic import Arithmetic
+from tritensor.reducers.arithmetic import add
+
+_UNSCALE = tl.constexpr(BFLOAT16_SCALE.value**-2)
 
 
 class Operand(Static):
@@ -45,24 +49,22 @@ class Product(Static):
     would otherwise be padded to 128, not 64 + 16."""
     steps_per_carry: int = 0
     """How often the accumulator is emptied into a second one, if at all. Rounding errors then
-    grow with this many steps, however long the depth."""
+    grow with this many steps, however long the depth. For scaled operands, it is a chunk."""
 
 
 @triton.jit
 def accumulate(
-    a: tl.tuple,
-    b: tl.tuple,
-    a_view: View,
-    b_view: View,
+    operands: tl.tuple,
+    summaries: tl.tuple,
+    views: tl.tuple,
     corner: tl.tuple,
     steps: tl.tuple,
-    scale: tl.tensor,
     SHAPE: tl.constexpr,
     PRODUCT: tl.constexpr,
 ) -> tl.tuple:
     """Sum a range of steps along the depth, for the tile at (batch, row, column) `corner`.
 
-    Returns the accumulator of each of the tile's panels.
+    Returns the sums of each of the tile's panels. `summaries` are those of scaled operands.
     """
     ARITHMETIC: tl.constexpr = PRODUCT.arithmetic
     A: tl.constexpr = PRODUCT.a
@@ -70,29 +72,63 @@ def accumulate(
     ROWS: tl.constexpr = SHAPE[0]
     DEPTH: tl.constexpr = SHAPE[2]
     batch, row, column = corner
-    panels: tl.tuple = (_zeros((ROWS, SHAPE[1]), ARITHMETIC),)
+    zeros: tl.tuple = (_zeros((ROWS, SHAPE[1]), ARITHMETIC),)
     if PRODUCT.extra_columns:
-        panels += (_zeros((ROWS, static(PRODUCT.extra_columns)), ARITHMETIC),)
-    carried = panels
+        zeros += (_zeros((ROWS, static(PRODUCT.extra_columns)), ARITHMETIC),)
+    carried, panels = zeros, zeros
     tl.assume(steps[0] < steps[1])
     for step in range(steps[0], steps[1]):
-        left = _load(a, a_view, (batch, row, step * DEPTH), scale, (ROWS, DEPTH), A, ARITHMETIC)
+        left = _load(
+            operands[0], views[0], (batch, row, step * DEPTH), (ROWS, DEPTH), A, ARITHMETIC
+        )
         rights: tl.tuple = ()
         for i in tl.static_range(len(panels)):
             place = batch, step * DEPTH, column + i * SHAPE[1]
             rights += (
-                _load(b, b_view, place, scale, (DEPTH, panels[i][0].shape[1]), B, ARITHMETIC),
+                _load(operands[1], views[1], place, (DEPTH, panels[i][0].shape[1]), B, ARITHMETIC),
             )
         updated: tl.tuple = ()
         for i in tl.static_range(len(panels)):
             updated += (multiply_add(panels[i], left, rights[i], i, PRODUCT),)
         panels = updated
-        if PRODUCT.steps_per_carry:  # noqa: SIM102 - Only the outer test is settled by compiling.
+        if PRODUCT.steps_per_carry and len(summaries) > 0:
+            if (step + 1) % PRODUCT.steps_per_carry == 0 and step + 1 < steps[1]:
+                carried = _add_chunk(carried, panels, summaries, views, corner, step * DEPTH)
+                panels = zeros
+        elif PRODUCT.steps_per_carry:  # noqa: SIM102 - Only the outer test is settled by compiling.
             if (step - steps[0] + 1) % PRODUCT.steps_per_carry == 0:
                 carried, panels = _carry(carried, panels)
-    if PRODUCT.steps_per_carry:
-        panels = _carry(carried, panels)[0]
-    return panels
+    if len(summaries) > 0:
+        if PRODUCT.steps_per_carry:
+            return _add_chunk(carried, panels, summaries, views, corner, (steps[1] - 1) * DEPTH)
+        else:
+            return _add_chunk((), panels, summaries, views, corner, 0)
+    else:
+        if PRODUCT.steps_per_carry:
+            panels = _carry(carried, panels)[0]
+        if ARITHMETIC.terms > 1:
+            panels = [[total * _UNSCALE for total in totals] for totals in panels]
+        return panels
+
+
+@triton.jit
+def _add_chunk(
+    carried: tl.tuple,
+    panels: tl.tuple,
+    summaries: tl.tuple,
+    views: tl.tuple,
+    corner: tl.tuple,
+    depth: tl.tensor,
+) -> tl.tuple:
+    """`panels` are the sums of terms in the chunk at this depth. `carried` may be empty."""
+    sums: tl.tuple = ()
+    for i in tl.static_range(len(panels)):
+        place = corner[0], corner[1], corner[2] + i * panels[0][0].shape[1]
+        chunk = unscaled(panels[i], summaries, views, place, depth // CHUNK)
+        if len(carried) > 0:
+            chunk = add(carried[i], chunk) if len(chunk) == 2 else (carried[i][0] + chunk[0],)
+        sums += (chunk,)
+    return sums
 
 
 @triton.jit
@@ -123,7 +159,6 @@ def _load(
     source: tl.tuple,
     view: View,
     corner: tl.tuple,
-    scale: tl.tensor,
     SHAPE: tl.constexpr,
     OPERAND: tl.constexpr,
     ARITHMETIC: tl.constexpr,
@@ -143,7 +178,7 @@ def _load(
             block = tl.trans(tl.reshape(source.load([matrix, second, first]), (SHAPE[1], SHAPE[0])))
         planes += (block,)
     if not OPERAND.is_packed:
-        planes = to_planes(planes[0], scale, ELEMENT, ARITHMETIC)
+        planes = to_planes(planes[0], ELEMENT, ARITHMETIC)
     return planes
 
 

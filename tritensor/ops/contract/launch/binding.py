@@ -39,7 +39,7 @@ def operand(
     free, depth = group_argument(matrix.first, extents), group_argument(matrix.second, extents)
     view = View(batch, free, depth) if side == A else View(batch, depth, free)
     axis = int(matrix.is_transposed == (side == B))
-    element = Element.of(matrix.spec, device, pointer.dtype)
+    element = Element.of(matrix.spec, device)
     return Bound(
         (pointer,),
         view,

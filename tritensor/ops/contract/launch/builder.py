@@ -1,4 +1,4 @@
-"""Turns a contraction's plan into kernel launches: probe, pack, multiply, repair, merge."""
+"""Turns a contraction's plan into kernel launches: pack, multiply, review, repair, merge."""
 
 import math
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from tritensor.core.device import Device
+from tritensor.core.layout import ceil_div, count
 from tritensor.core.program import (
     Int32,
     Launch,
@@ -15,25 +16,28 @@ from tritensor.core.program import (
     tensor_pointers,
 )
 from tritensor.jit.indexing import sized_integer
-from tritensor.ops.contract.kernels.multiply import Tiling, contraction_kernel, repair_kernel
+from tritensor.ops.contract.kernels.grid import Tiling
+from tritensor.ops.contract.kernels.multiply import contraction_kernel
+from tritensor.ops.contract.kernels.repair import MOST_TURNS, repair_kernel, review_kernel
+from tritensor.ops.contract.kernels.summaries import CHUNK, SUMMARY_SIZE
 from tritensor.ops.contract.kernels.tiles import Product
 from tritensor.ops.contract.launch import binding, packing
 from tritensor.ops.contract.launch.binding import Bound
-from tritensor.ops.contract.plan.planner import STEPS_PER_CARRY, ContractionSchedule
-from tritensor.ops.contract.problem.arithmetic import BFLOAT16_SPLIT, IEEE, Arithmetic
+from tritensor.ops.contract.plan.planner import STEPS_PER_CARRY, WARP_GROUP, ContractionSchedule
+from tritensor.ops.contract.problem.arithmetic import BFLOAT16_SPLIT, IEEE, MAGNITUDES, Arithmetic
 from tritensor.ops.contract.problem.contraction import RESULT, A, B, Contraction
 from tritensor.ops.reduce.launch.merging import Partials, merge_launch
 
 _REPAIR_BLOCK_SIZE, _REPAIR_BLOCKS_PER_SM = 128, 4
-_REPAIR_ROWS, _REPAIR_COLUMNS, _REPAIR_DEPTH = 64, 16, 16  # Divides every tile.
+_PATCH, _REPAIR_DEPTH = 64, 16
 
 
 def program(plan: ContractionSchedule, device: Device) -> Program:
     builder = _Builder(plan, device)
-    summaries = tuple(builder.probe(side) for side in (A, B) if plan.strategy.probes)
-    operands = [builder.pack(side, summaries) for side in (A, B)]
-    for arithmetic in plan.pipelines:
-        builder.multiply(arithmetic, operands, summaries)
+    operands = [builder.pack(side) for side in (A, B)]
+    builder.multiply(operands)
+    if builder.summaries:
+        builder.review()
     if builder.flags:
         builder.repair()
     if plan.splits > 1:
@@ -55,73 +59,76 @@ class _Builder:
         partial_count = plan.splits * math.prod(self.problem.sizes[:3])
         parts = self.problem.computation.part_dtypes if plan.splits > 1 else ()
         self.partials = tuple(self.scratch.reserve(partial_count, dtype) for dtype in parts)
+        self.summaries: tuple[Pointer, ...] = ()
         self.flags: tuple[Pointer, ...] = ()
         if self.problem.arithmetic.name == BFLOAT16_SPLIT.name:
             self.flags = (self.scratch.reserve(plan.splits * plan.tiles, torch.uint8),)
 
-    def probe(self, side: int) -> Pointer:
-        operand, source = self.problem.matrices[side], self.sources[side]
-        summary, launches = packing.probe_launches(operand, source, self.scratch, self.device)
-        self.launches += launches
-        return summary
-
-    def pack(self, side: int, summaries: tuple[Pointer, ...]) -> Pointer:
+    def pack(self, side: int) -> Pointer:
         """Where the operand is to be read, which is in place unless the strategy packs it."""
-        if not self.plan.strategy.packs[side]:
-            return self.sources[side]
-        spec = self.plan.operands[side].spec
-        copy = self.scratch.reserve(spec.extent, spec.dtype)
-        planes = tuple(
-            copy._replace(dtype=each.term_dtype) for each in reversed(self.plan.pipelines)
-        )
-        self.launches.append(
-            packing.pack_launch(
-                self.problem, side, self.sources[side], planes, summaries, self.device
+        plan, source = self.plan, self.sources[side]
+        if not plan.strategy.packs[side]:
+            return source
+        operand, packed = self.problem.matrices[side], plan.operands[side]
+        copy = self.scratch.reserve(packed.spec.extent, packed.spec.dtype)
+        if plan.strategy.scales:
+            chunks = count(operand.batch + operand.first) * ceil_div(
+                count(operand.second), CHUNK.value
             )
-        )
+            self.summaries += (self.scratch.reserve(SUMMARY_SIZE.value * chunks, torch.float32),)
+            buffers, is_complex = (source, copy, self.summaries[-1]), plan.arithmetic.is_complex
+            launch = packing.scale_launch(operand, packed, buffers, is_complex, self.device)
+        else:
+            launch = packing.pack_launch(
+                operand, packed, (source, copy), plan.arithmetic, self.device
+            )
+        self.launches.append(launch)
         return copy
 
-    def multiply(
-        self, arithmetic: Arithmetic, operands: list[Pointer], summaries: tuple[Pointer, ...]
-    ) -> None:
-        plan, (rows, columns, extra_columns) = self.plan, self.plan.tile
-        depth, stages = plan.pipelines[arithmetic]
-        a = self._operand(A, operands[A], arithmetic, (rows, depth))
-        b = self._operand(B, operands[B], arithmetic, (columns, depth))
+    def multiply(self, operands: list[Pointer]) -> None:
+        plan, (rows, columns, _), (depth, stages) = self.plan, self.plan.tile, self.plan.pipeline
+        a = self._operand(A, operands[A], (rows, depth))
+        b = self._operand(B, operands[B], (columns, depth))
         target = self._target(self.problem)
         if plan.uses_tma[RESULT]:
             target = binding.through_tma(target, self.problem.result, (rows, columns))
         is_one_step = self.problem.sizes[3] <= depth and (
             stages == 1 or not self.problem.is_per_head
         )
-        arguments = self._arguments(a, b, target, arithmetic, depth, is_one_step, extra_columns) | {
-            "BLOCK_SIZE": plan.block_size,
-            "ELEMENTS_PER_THREAD": rows * columns // plan.block_size,
-            "COLUMNS": columns,
-            "DEPTH": depth,
-            "PERSISTENT_STAGES": stages if plan.persistent_blocks else 0,
-        }
+        arguments = self._tile_arguments(a, b, target, plan.arithmetic, depth, is_one_step)
+        arguments["PERSISTENT_STAGES"] = stages if plan.persistent_blocks else 0
         grid = plan.persistent_blocks or plan.tiles, plan.splits
-        buffers = a.buffer, b.buffer, target.buffer, self.flags, summaries
+        buffers = a.buffer, b.buffer, target.buffer, self.flags, self.summaries
         self.launches.append(
             Launch(contraction_kernel, grid, buffers, arguments, plan.block_size, stages)
+        )
+
+    def review(self) -> None:
+        plan, (depth, stages) = self.plan, self.plan.review_pipeline
+        a, b, target = self._in_place(A), self._in_place(B), self._target(self.problem)
+        arguments = self._tile_arguments(a, b, target, self.problem.arithmetic, depth)
+        arguments["splits"] = Int32(plan.splits)
+        arguments["MAGNITUDES"] = arguments["PRODUCT"].having(
+            arithmetic=MAGNITUDES, extra_columns=0, steps_per_carry=0
+        )
+        grid = self._flag_grid(1, 2 * WARP_GROUP // plan.block_size)
+        buffers = a.buffer, b.buffer, target.buffer, self.flags, self.summaries
+        self.launches.append(
+            Launch(review_kernel, grid, buffers, arguments, plan.block_size, stages)
         )
 
     def repair(self) -> None:
         """With scalar accesses and no interleaving: it seldom runs, so it should seldom compile."""
         plan, problem = self.plan, self.problem
         problem = problem._replace(interleaved=None) if problem.interleaved else problem
-        a, b = (
-            binding.operand(problem, problem.matrices[side], side, self.sources[side], self.device)
-            for side in (A, B)
-        )
+        a, b = self._in_place(A), self._in_place(B)
         a, b = (each._replace(static=each.static.having(vector=1)) for each in (a, b))
         target = self._target(problem)
         written = target.static.outputs
         scalar = written.having(vectors=(1,) * len(written.vectors))
         target = target._replace(static=target.static.having(outputs=scalar))
         is_invariant = problem.computation.is_invariant
-        depth = plan.pipelines[problem.arithmetic].depth if is_invariant else _REPAIR_DEPTH
+        depth = plan.pipeline.depth if is_invariant else _REPAIR_DEPTH
         arguments = self._arguments(a, b, target, IEEE.like(problem.arithmetic), depth)
         split = None
         if is_invariant:
@@ -132,12 +139,13 @@ class _Builder:
             "tile_shape": (Int32(plan.tile.rows), Int32(plan.tile.width)),
             "splits": Int32(plan.splits),
             "BLOCK_SIZE": _REPAIR_BLOCK_SIZE,
-            "ELEMENTS_PER_THREAD": _REPAIR_ROWS * _REPAIR_COLUMNS // _REPAIR_BLOCK_SIZE,
-            "COLUMNS": _REPAIR_COLUMNS,
+            "ELEMENTS_PER_THREAD": _PATCH * _PATCH // _REPAIR_BLOCK_SIZE,
+            "COLUMNS": _PATCH,
             "DEPTH": depth,
             "SPLIT_PRODUCT": split,
         }
-        grid = min(plan.splits * plan.tiles, _REPAIR_BLOCKS_PER_SM * self.device.sm_count), 1
+        patches = ceil_div(plan.tile.rows, _PATCH) * ceil_div(plan.tile.width, _PATCH)
+        grid = self._flag_grid(patches, _REPAIR_BLOCKS_PER_SM)
         buffers = a.buffer, b.buffer, target.buffer, self.flags
         self.launches.append(
             Launch(repair_kernel, grid, buffers, arguments, _REPAIR_BLOCK_SIZE, stages=2)
@@ -154,21 +162,45 @@ class _Builder:
             )
         )
 
-    def _operand(
-        self, side: int, pointer: Pointer, arithmetic: Arithmetic, tile: tuple[int, int]
-    ) -> Bound:
+    def _flag_grid(self, turns_per_tile: int, blocks_per_sm: int) -> tuple[int, int]:
+        turns = self.plan.splits * self.plan.tiles * turns_per_tile
+        resident = min(turns, blocks_per_sm * self.device.sm_count)
+        return max(resident, ceil_div(turns, MOST_TURNS.value)), 1
+
+    def _in_place(self, side: int) -> Bound:
+        matrix = self.problem.matrices[side]
+        return binding.operand(self.problem, matrix, side, self.sources[side], self.device)
+
+    def _operand(self, side: int, pointer: Pointer, tile: tuple[int, int]) -> Bound:
         matrix, is_packed = self.plan.operands[side], self.plan.strategy.packs[side]
-        if is_packed:
-            pointer = pointer._replace(dtype=arithmetic.term_dtype)
         bound = binding.operand(self.problem, matrix, side, pointer, self.device, is_packed)
         if self.plan.uses_tma[side]:
-            return binding.through_tma(bound, matrix, tile, arithmetic.planes if is_packed else 1)
+            planes = self.plan.arithmetic.planes if is_packed else 1
+            return binding.through_tma(bound, matrix, tile, planes)
         return bound
 
     def _target(self, problem: Contraction) -> Bound:
         if self.partials:
             return binding.partials(problem, self.plan.splits, self.partials, self.device)
         return binding.outputs(problem, self.outputs, self.device)
+
+    def _tile_arguments(
+        self,
+        a: Bound,
+        b: Bound,
+        target: Bound,
+        arithmetic: Arithmetic,
+        depth: int,
+        is_one_step: bool = False,
+    ) -> dict[str, Any]:
+        """For a kernel that computes the plan's own tiles."""
+        threads, (rows, columns, extra_columns) = self.plan.block_size, self.plan.tile
+        return self._arguments(a, b, target, arithmetic, depth, is_one_step, extra_columns) | {
+            "BLOCK_SIZE": threads,
+            "ELEMENTS_PER_THREAD": rows * columns // threads,
+            "COLUMNS": columns,
+            "DEPTH": depth,
+        }
 
     def _arguments(
         self,
@@ -199,6 +231,6 @@ class _Builder:
                 overlaps,
                 is_one_step,
                 extra_columns,
-                self.plan.steps_per_carry(depth),
+                self.plan.steps_per_carry(arithmetic, depth),
             ),
         }

@@ -1,9 +1,7 @@
-"""Lays out an operand's packed copy, and builds the launches that measure and make it."""
+"""Builds the launches that make an operand's packed copy."""
 
 import math
 from typing import NamedTuple
-
-import torch
 
 from tritensor.core.device import Device
 from tritensor.core.layout import (
@@ -16,26 +14,21 @@ from tritensor.core.layout import (
     dense_strides,
     merge,
 )
-from tritensor.core.program import Launch, Pointer, Scratch
-from tritensor.core.tensors import TensorSpec
+from tritensor.core.program import Launch, Pointer
 from tritensor.jit.elements import Element
 from tritensor.jit.indexing import View, group_argument, sized_integer
-from tritensor.ops.contract.kernels import probe
 from tritensor.ops.contract.kernels.pack import Packing, pack_kernel
-from tritensor.ops.contract.plan.operands import packed_matrix
-from tritensor.ops.contract.problem.arithmetic import FLOAT16_SPLIT
-from tritensor.ops.contract.problem.contraction import B, Contraction, Matrix
-from tritensor.ops.reduce.launch import builder as reduction_launch
-from tritensor.ops.reduce.launch.merging import WIDEST, Partials, merge_launch
-from tritensor.ops.reduce.plan import planner as reduction_plan
-from tritensor.ops.reduce.plan import space as reduction_space
-from tritensor.ops.reduce.problem.computation import Computation
-from tritensor.ops.reduce.problem.reduction import arrange
+from tritensor.ops.contract.kernels.scaling import Scaling, scale_kernel
+from tritensor.ops.contract.kernels.summaries import CHUNK
+from tritensor.ops.contract.problem.arithmetic import Arithmetic
+from tritensor.ops.contract.problem.contraction import Matrix
 
 _BLOCK_SIZE = 256
 _TILE_BYTES = 16384
 _LINE = 64  # Elements side by side in a tile that is transposed.
-_OF_LINES, _OF_OPERAND = Computation((probe.LINE_SUMMARY,)), Computation((probe.WORST_LINE,))
+
+# A tile of `scale_kernel` holds whole chunks. Across them, its lines fill two sectors.
+_LEAST_THREADS, _PER_THREAD, _LEAST_COLUMNS, _LEAST_LINES = 128, 32, 256, 16
 
 
 class Copy(NamedTuple):
@@ -46,14 +39,13 @@ class Copy(NamedTuple):
 
 
 def pack_launch(
-    problem: Contraction,
-    side: int,
-    source: Pointer,
-    planes: tuple[Pointer, ...],
-    summaries: tuple[Pointer, ...],
+    operand: Matrix,
+    packed: Matrix,
+    buffers: tuple[Pointer, ...],
+    arithmetic: Arithmetic,
     device: Device,
 ) -> Launch:
-    operand, packed = problem.matrices[side], packed_matrix(problem, side)
+    """`buffers` are the source and the copy."""
     along, across = _copy(operand, packed)
     transposes = across[0].strides[1] == 1
     stored = (across, along) if transposes else (along, across)
@@ -62,8 +54,7 @@ def pack_launch(
         coarse_vector_width(operand.spec, 0, along[0], along[1:] + across),
         coarse_vector_width(packed.spec, 1, stored[0][0], stored[0][1:] + stored[1]),
         0 if transposes else 1,
-        problem.arithmetic,
-        FLOAT16_SPLIT.like(problem.arithmetic) if summaries else None,
+        arithmetic,
         device.overlaps_launches,
     )
     values = _TILE_BYTES // max(operand.spec.dtype.itemsize, 4)
@@ -80,8 +71,9 @@ def pack_launch(
         "COLUMNS": columns,
         "PACKING": packing,
     }
-    this_first = summaries[::-1] if side == B else summaries
-    return Launch(pack_kernel, (tiles, 1), ((source,), planes, this_first), arguments, _BLOCK_SIZE)
+    return Launch(
+        pack_kernel, (tiles, 1), tuple((each,) for each in buffers), arguments, _BLOCK_SIZE
+    )
 
 
 def _copy(operand: Matrix, packed: Matrix) -> Copy:
@@ -105,33 +97,37 @@ def _copy(operand: Matrix, packed: Matrix) -> Copy:
     return Copy(by_source[:length], merge(others, 2))
 
 
-def probe_launches(
-    operand: Matrix, source: Pointer, scratch: Scratch, device: Device
-) -> tuple[Pointer, tuple[Launch, ...]]:
-    """Where the probe's summary of an operand will be, and the reductions that put it there."""
-    lines = sorted(operand.batch + operand.first, key=lambda axis: axis.strides[0])
-    line_count = count(lines)
-    per_line = scratch.reserve(probe.SUMMARY_SIZE * line_count, torch.float32)
-    outputs = tuple(per_line.advanced(i) for i in range(probe.SUMMARY_SIZE))
-    specs = (TensorSpec((line_count,), (probe.SUMMARY_SIZE,), torch.float32),) * probe.SUMMARY_SIZE
-    strides = dense_strides([axis.size for axis in lines], probe.SUMMARY_SIZE)
-    kept = [
-        Axis(a.size, a.strides + (s,) * probe.SUMMARY_SIZE)
-        for a, s in zip(lines, strides, strict=True)
-    ]
-    problem = arrange((operand.spec,), specs, kept, operand.second, _OF_LINES)
-    plan = reduction_plan.plan(problem, reduction_space.heuristic(problem), device)
-    of_lines = reduction_launch.launches(plan, (source,), outputs, scratch, device)
-
-    # The lines' summaries merge into the operand's just as a split reduction's partial states do.
-    summary = scratch.reserve(probe.SUMMARY_SIZE, torch.float32)
-    of_operand = merge_launch(
-        Partials((per_line,), line_count, line_count),
-        (summary,),
-        (TensorSpec.dense((probe.SUMMARY_SIZE,), torch.float32),),
-        [Axis(probe.SUMMARY_SIZE, (1,))],
-        _OF_OPERAND,
-        device,
-        WIDEST,
+def scale_launch(
+    operand: Matrix, packed: Matrix, buffers: tuple[Pointer, ...], is_complex: bool, device: Device
+) -> Launch:
+    """`buffers` are the source, the copy and the summaries."""
+    lines = operand.first + operand.batch
+    numbers = dense_strides([axis.size for axis in lines])
+    lines = tuple(Axis(size, (*steps, n)) for (size, steps), n in zip(lines, numbers, strict=True))
+    lines = merge(sorted(lines, key=lambda axis: axis.strides[0] or math.inf), 2)
+    depth = tuple(Axis(size, (*steps, 0)) for size, steps in operand.second)
+    is_along_depth = (depth[0].strides[0] or math.inf) < (lines[0].strides[0] or math.inf)
+    along, across = (depth, lines) if is_along_depth else (lines, depth)
+    columns = min(max(ceil_power_of_2(count(depth)), _LEAST_COLUMNS), CHUNK.value)
+    threads = max(_LEAST_THREADS, 0 if is_along_depth else _LEAST_LINES * columns // _PER_THREAD)
+    extents = [operand.spec.extent, count(lines)]
+    scaling = Scaling(
+        Element.of(operand.spec, device),
+        int(is_along_depth),
+        coarse_vector_width(operand.spec, 0, along[0], along[1:] + across),
+        is_complex,
+        device.overlaps_launches,
     )
-    return summary, (*of_lines, of_operand)
+    per_thread = _PER_THREAD // (1 + is_complex)
+    arguments = {
+        "view": View(*(group_argument(axes, extents) for axes in (merge((), 2), lines, depth))),
+        "pitch": sized_integer(packed.spec.shape[-1], packed.spec.extent),
+        "BLOCK_SIZE": threads,
+        "ELEMENTS_PER_THREAD": per_thread,
+        "COLUMNS": columns,
+        "SCALING": scaling,
+    }
+    tiles = ceil_div(count(lines), threads * per_thread // columns) * ceil_div(
+        count(depth), columns
+    )
+    return Launch(scale_kernel, (tiles, 1), tuple((each,) for each in buffers), arguments, threads)

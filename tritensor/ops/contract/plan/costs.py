@@ -27,7 +27,7 @@ from tritensor.ops.contract.problem.arithmetic import (
 )
 from tritensor.ops.contract.problem.contraction import A, B, Contraction, Matrix
 
-MAX_PACKED_BYTES = 2**30
+_PACKED_BYTES = 2**30  # Copies may take this, or as much as the operands do.
 
 # Per microsecond.
 _CACHE_BYTES = 8e6
@@ -51,22 +51,25 @@ _LAUNCH = 3.0
 # Microseconds that a lone block takes for each unit of depth, up to where the depth is split.
 _DEPTH_LATENCY, _UNSPLIT_DEPTH = {"ieee": 0.035, "float64": 0.013}, 256
 _NOMINAL_TILE, _FLOAT64_TILE = 128, 64
-_LEAST_PROBED_DEPTH = 256
+_LEAST_SCALED_DEPTH = 128
 
 
 class Strategy(NamedTuple):
     packs: tuple[bool, bool] = (False, False)
     """Whether a and b are first copied into the tensor cores' own dtype and order."""
-    probes: bool = False
-    """Whether the data is measured, to see if the cheaper float16 split is accurate for it."""
+    scales: bool = False
+    """Whether the copies are scaled, and so take the cheaper split, into float16 terms."""
 
     def __str__(self) -> str:
         packed = " and ".join(name for name, packs in zip("ab", self.packs, strict=True) if packs)
-        return "probe and pack" if self.probes else f"pack {packed}" if packed else "direct"
+        return "scale and pack" if self.scales else f"pack {packed}" if packed else "direct"
+
+    def arithmetic(self, problem: Contraction) -> Arithmetic:
+        return FLOAT16_SPLIT.like(problem.arithmetic) if self.scales else problem.arithmetic
 
 
-_UNPROBED = [Strategy((a, b)) for a, b in itertools.product((False, True), repeat=2)]
-_PROBED = Strategy((True, True), probes=True)
+_UNSCALED = [Strategy((a, b)) for a, b in itertools.product((False, True), repeat=2)]
+_SCALED = Strategy((True, True), scales=True)
 
 
 def suits_splits(device: Device) -> bool:
@@ -119,12 +122,12 @@ def summary(problem: Contraction, device: Device) -> str:
 def estimates(problem: Contraction, device: Device) -> dict[Strategy, float]:
     """Microseconds for each strategy that can serve the problem."""
     speed = rates.relative(device)
-    times = _times(problem, problem.arithmetic, _UNPROBED, speed)
-    # The probe would let one row choose another's arithmetic.
-    may_probe = not problem.computation.is_invariant and problem.sizes[3] >= _LEAST_PROBED_DEPTH
-    if may_probe and problem.arithmetic.name == BFLOAT16_SPLIT.name:
-        times |= _times(problem, FLOAT16_SPLIT.like(problem.arithmetic), [_PROBED], speed)
-    if is_possible(problem, _PROBED, device) and problem.arithmetic.name != FLOAT64.name:
+    times = _times(problem, _UNSCALED, speed)
+    # A tile is reviewed as a whole, which would let one row choose another's arithmetic.
+    may_scale = not problem.computation.is_invariant and problem.sizes[3] >= _LEAST_SCALED_DEPTH
+    if may_scale and problem.arithmetic.name == BFLOAT16_SPLIT.name:
+        times |= _times(problem, [_SCALED], speed)
+    if is_possible(problem, _UNSCALED[-1], device) and problem.arithmetic.name != FLOAT64.name:
         return times  # No other strategy needs more.
     return {s: time for s, time in times.items() if is_possible(problem, s, device)}
 
@@ -133,10 +136,12 @@ def is_possible(problem: Contraction, strategy: Strategy, device: Device) -> boo
     packed = 0
     for side, spec in enumerate(problem.inputs):
         if strategy.packs[side]:
-            packed += _packed_bytes(problem, side, problem.arithmetic)
+            packed += _packed_bytes(problem, side, strategy.arithmetic(problem))
         elif problem.arithmetic.name == FLOAT64.name and spec.dtype.to_real() != torch.float64:
             return False  # Triton cannot widen a tile on its way into a float64 dot.
-    return packed <= min(MAX_PACKED_BYTES, device.scratch_limit)
+    if packed > device.scratch_limit:
+        return False
+    return packed <= _PACKED_BYTES or packed <= sum(spec.footprint for spec in problem.inputs)
 
 
 def _packed_bytes(problem: Contraction, side: int, arithmetic: Arithmetic) -> int:
@@ -161,7 +166,7 @@ class _Supply(NamedTuple):
     """What it takes to bring one operand to the tensor cores."""
 
     before: float
-    """Microseconds of packing and probing."""
+    """Microseconds of packing."""
     moved: float
     """Bytes."""
     loading: float
@@ -169,8 +174,10 @@ class _Supply(NamedTuple):
 
 
 def _times(
-    problem: Contraction, arithmetic: Arithmetic, strategies: Sequence[Strategy], speed: rates.Rates
+    problem: Contraction, strategies: Sequence[Strategy], speed: rates.Rates
 ) -> dict[Strategy, float]:
+    """For strategies of one arithmetic."""
+    arithmetic = strategies[0].arithmetic(problem)
     batch, *sides, depth = problem.sizes
     most = _FLOAT64_TILE if arithmetic.name == FLOAT64.name else _NOMINAL_TILE
     tile = [max(min(ceil_power_of_2(sides[i]), most), least) for i, least in ((A, 64), (B, 16))]
@@ -193,7 +200,8 @@ def _times(
             converting = values / (_SPLIT_VALUES[side] * speed.float32)
             converting *= _narrowness(operand) ** (1 + 0.6 * side)
         before = _LAUNCH + (read + packed) / memory
-        before += strategies[0].probes * (3 * _LAUNCH + 1.3 * read / memory)
+        if strategies[0].scales:  # It reads in the depth's order, and a review follows.
+            before += _LAUNCH / 2 + _scattering(operand) * read / memory
         loading = per_pass * passes * _slowdown(operand, arithmetic) / cache
         return _Supply(0, read, loading, converting), _Supply(
             before, packed, packed * passes / cache, 0
@@ -213,6 +221,12 @@ def _times(
 
 def _overlapped(*times: float) -> float:
     return max(times) + 0.1 * (sum(times) - max(times))
+
+
+def _scattering(operand: Matrix) -> float:
+    """By how much a chunk of lines takes longer to read than the operand in its own order."""
+    fastest = min(axes[0].strides[0] or math.inf for axes in operand.groups)
+    return 0.1 if fastest == 1 else 2
 
 
 def _narrowness(operand: Matrix) -> float:

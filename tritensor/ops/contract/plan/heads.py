@@ -35,9 +35,12 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
     strategy = Strategy((False, is_large and problem.arithmetic.terms > 1 and m > _HEAD))
     strategy = strategy if costs.is_possible(problem, strategy, device) else Strategy()
     packs_b = strategy.packs[B]
-    operands = problem.matrices[A], packed_matrix(problem, B) if packs_b else problem.matrices[B]
+    operands = (
+        problem.matrices[A],
+        packed_matrix(problem, B, problem.arithmetic) if packs_b else problem.matrices[B],
+    )
     budget = planner.pipeline_bytes(problem, tile, device.has_tensor_memory, device)
-    pipeline = planner.fit(wanted, problem, strategy, problem.arithmetic, tile, budget, device)
+    pipeline = planner.fit(wanted, problem, strategy, tile, budget, device)
     streams = device.has_tma and is_large and k > _HEAD
     return ContractionSchedule(
         problem,
@@ -47,7 +50,7 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
         (streams and suits_tma(operands[A]), streams and packs_b, False),
         config.kwargs["BLOCK_SIZE"],
         tile,
-        {problem.arithmetic: pipeline},
+        pipeline,
         ceil_div(k, pipeline.depth) * pipeline.depth,
         persistent_blocks=0,
         carries=problem.arithmetic.promotes and k > _HEAD,

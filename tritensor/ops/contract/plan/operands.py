@@ -5,6 +5,7 @@ import torch
 from tritensor.core.layout import CACHE_LINE_BYTES, SECTOR_BYTES, Axis, ceil_div, count
 from tritensor.core.tensors import VECTOR_BYTES, TensorSpec
 from tritensor.jit.indexing import NARROW_LIMIT
+from tritensor.ops.contract.problem.arithmetic import Arithmetic
 from tritensor.ops.contract.problem.contraction import Contraction, Matrix
 
 _SHORT_RUN_BYTES, _LONG_LINE_BYTES = 64, 256
@@ -13,9 +14,9 @@ _SHORT_RUN_BYTES, _LONG_LINE_BYTES = 64, 256
 _TMA_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.int8)
 
 
-def packed_matrix(problem: Contraction, side: int) -> Matrix:
+def packed_matrix(problem: Contraction, side: int, arithmetic: Arithmetic) -> Matrix:
     """The first plane of an operand's copy. Its spec covers all planes."""
-    operand, arithmetic = problem.matrices[side], problem.arithmetic
+    operand = problem.matrices[side]
     batch, free, depth = (count(axes) for axes in (operand.batch, operand.first, operand.second))
     # A copy keeps the source's contiguous group if that has long runs. Short runs would be
     # scattered, whereas a transposition gathers several of them into each line.

@@ -7,6 +7,7 @@ import triton
 
 from tritensor.core.device import Device
 from tritensor.core.layout import ceil_div
+from tritensor.ops.contract.kernels.summaries import CHUNK
 from tritensor.ops.contract.plan import costs
 from tritensor.ops.contract.plan.costs import Strategy
 from tritensor.ops.contract.plan.operands import packed_matrix, suits_tma
@@ -21,6 +22,7 @@ _LONE_BLOCK_STAGES = 8  # With one block an SM, nothing but its pipeline hides l
 WARP_GROUP = 128
 # Adding n equal numbers in turn is off by up to n / 4 roundings, and float32 is promised 16.
 _UNCARRIED_STEPS, STEPS_PER_CARRY = 40, 32
+_MOST_CHUNKS = 32  # Of a split. Their sums are added in turn too.
 
 
 class Pipeline(NamedTuple):
@@ -40,8 +42,7 @@ class ContractionSchedule(NamedTuple):
     """For a, b and the result."""
     block_size: int
     tile: Tile
-    pipelines: dict[Arithmetic, Pipeline]
-    """One launch for each; the probe lets only one of two run."""
+    pipeline: Pipeline
     split_depth: int
     persistent_blocks: int
     """How many blocks share out the tiles, or 0 for one block a tile."""
@@ -60,9 +61,23 @@ class ContractionSchedule(NamedTuple):
     def splits(self) -> int:
         return ceil_div(self.problem.sizes[3], self.split_depth)
 
-    def steps_per_carry(self, depth: int) -> int:
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self.strategy.arithmetic(self.problem)
+
+    @property
+    def review_pipeline(self) -> Pipeline:
+        """For the tiles of a scaled product that are computed again, from the operands in place."""
+        problem, tile, device = self.problem, self.tile, self.device
+        wanted = Pipeline(min(problem.cache_line_depth, self.pipeline.depth), 3)
+        budget = pipeline_bytes(problem, tile, device.has_tensor_memory, device)
+        return fit(wanted, problem, Strategy(), tile, budget, device)
+
+    def steps_per_carry(self, arithmetic: Arithmetic, depth: int) -> int:
         """For a kernel whose steps have this depth."""
-        is_long = self.split_depth > _UNCARRIED_STEPS * depth and self.problem.arithmetic.promotes
+        if arithmetic.name == FLOAT16_SPLIT.name:
+            return CHUNK.value // depth if self.problem.sizes[3] > CHUNK.value else 0
+        is_long = self.split_depth > _UNCARRIED_STEPS * depth and arithmetic.promotes
         return STEPS_PER_CARRY if is_long or self.carries else 0
 
     def details(self) -> dict[str, str]:
@@ -74,6 +89,7 @@ class ContractionSchedule(NamedTuple):
             "K": problem.depth,
         }
         tma = [name for name, used in zip(("a", "b", "result"), self.uses_tma, strict=True) if used]
+        depth, stages = self.pipeline
         width = f"({columns} + {extra})" if extra else columns
         return {
             "axes": ", ".join(
@@ -82,10 +98,7 @@ class ContractionSchedule(NamedTuple):
             ),
             "strategy": f"{self.strategy}" + (f", TMA for {', '.join(tma)}" if tma else ""),
             "estimates": costs.summary(problem, self.device),
-            "tile": " or ".join(
-                f"{rows} x {width} x {depth} in {stages} stages of {arithmetic.name}"
-                for arithmetic, (depth, stages) in self.pipelines.items()
-            ),
+            "tile": f"{rows} x {width} x {depth} in {stages} stages of {self.arithmetic.name}",
             "grid": f"{self.tiles} tiles x {self.splits} splits"
             + (f" on {self.persistent_blocks} blocks" if self.persistent_blocks else ""),
         }
@@ -95,20 +108,24 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
     problem = costs.on_device(problem, device)
     strategy = costs.choose_strategy(problem, device)
     operands = tuple(
-        packed_matrix(problem, side) if strategy.packs[side] else problem.matrices[side]
+        packed_matrix(problem, side, strategy.arithmetic(problem))
+        if strategy.packs[side]
+        else problem.matrices[side]
         for side in (A, B)
     )
     threads, per_thread = config.kwargs["BLOCK_SIZE"], config.kwargs["ELEMENTS_PER_THREAD"]
     blocks = device.sm_count * config.kwargs["BLOCKS_PER_SM"]
     tile = choose_tile(problem, threads * per_thread, blocks, device)
     tiles, splits = tile.total(problem), split_count(problem, tile, blocks, device)
+    if strategy.scales:
+        splits = max(splits, _splits_of_scaled(problem))
     # A second group of warps needs 64 rows of its own, or else half of a full tile.
     if tile.rows < 128 and tile.rows * tile.columns < threads * per_thread:
         threads = WARP_GROUP
 
     can_stage = splits == 1 and _staged_bytes(problem, tile) <= device.shared_memory // 3
     is_persistent = bool(config.kwargs["PERSISTENT"]) and can_stage and tiles > blocks
-    is_persistent &= tile.fits(problem, device, copies=2)
+    is_persistent &= tile.fits(problem, device, copies=2) and not strategy.scales
     # A persistent block loads its next tile while it stores, so the two cannot share memory.
     # Nor do they where the result comes from tensor memory.
     budget = pipeline_bytes(problem, tile, is_persistent or device.has_tensor_memory, device)
@@ -116,18 +133,13 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
     depth, stages = _tile_depth(problem, config.kwargs["BLOCK_DEPTH"]), config.num_stages
     if problem.computation.is_invariant:  # The depth of a step is where sums are rounded.
         depth = _tile_depth(problem, problem.cache_line_depth)
+    if strategy.scales:  # A chunk is summed without a carry, and a split is a step at least.
+        depth = min(max(depth, CHUNK.value // STEPS_PER_CARRY), 64)
     if tiles * splits <= device.sm_count:
         stages = _LONE_BLOCK_STAGES
     steps = ceil_div(problem.sizes[3], splits * depth)
     if not is_persistent:
         stages = min(stages, steps + (steps > 1))
-    arithmetics = [FLOAT16_SPLIT.like(problem.arithmetic)] * strategy.probes + [problem.arithmetic]
-    pipelines = {
-        arithmetic: fit(
-            Pipeline(depth, stages), problem, strategy, arithmetic, tile, budget, device
-        )
-        for arithmetic in arithmetics
-    }
     # TMA pays by running ahead, which a block with a single step has no room for.
     may_use_tma = device.has_tma and stages > 1
     uses_tma = _tma(problem, operands, tile, can_stage) if may_use_tma else (False,) * 3
@@ -139,10 +151,15 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
         uses_tma,
         threads,
         tile,
-        pipelines,
+        fit(Pipeline(depth, stages), problem, strategy, tile, budget, device),
         steps * depth,
         blocks * is_persistent,
     )
+
+
+def _splits_of_scaled(problem: Contraction) -> int:
+    """A reviewed tile is stored twice, so an epilogue that reads it must wait for the merge."""
+    return max(ceil_div(problem.sizes[3], _MOST_CHUNKS * CHUNK.value), 1 + problem.may_read_result)
 
 
 def pipeline_bytes(problem: Contraction, tile: Tile, stages_apart: bool, device: Device) -> int:
@@ -183,13 +200,12 @@ def fit(
     wanted: Pipeline,
     problem: Contraction,
     strategy: Strategy,
-    arithmetic: Arithmetic,
     tile: Tile,
     budget: int,
     device: Device,
 ) -> Pipeline:
     """Shorten a pipeline until it fits in `budget` bytes of shared memory."""
-    per_stage = converted = 0
+    arithmetic, per_stage, converted = strategy.arithmetic(problem), 0, 0
     sides = tile.rows, tile.width
     for spec, is_packed, length in zip(problem.inputs, strategy.packs, sides, strict=True):
         planes = length * arithmetic.planes * arithmetic.term_dtype.itemsize

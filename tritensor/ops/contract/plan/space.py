@@ -6,7 +6,7 @@ from tritensor.core.device import Device
 from tritensor.core.keys import POWERS_OF_2, TUNABLES, Key, Tunable, bucket, make_config
 from tritensor.ops.contract.plan import costs
 from tritensor.ops.contract.plan.tiling import SMALL_TILE, Tile
-from tritensor.ops.contract.problem.arithmetic import FLOAT16_SPLIT, FLOAT64
+from tritensor.ops.contract.problem.arithmetic import FLOAT64
 from tritensor.ops.contract.problem.contraction import Contraction
 
 _ACCUMULATOR_REGISTERS = 128  # Of a thread's 255.
@@ -20,8 +20,7 @@ TUNABLES["contraction"] = Tunable({"BLOCK_DEPTH": POWERS_OF_2, "PERSISTENT": (0,
 
 def key(problem: Contraction, device: Device) -> Key:
     problem = costs.on_device(problem, device)
-    probes = costs.choose_strategy(problem, device).probes
-    name = FLOAT16_SPLIT.name if probes else problem.arithmetic.name
+    name = costs.choose_strategy(problem, device).arithmetic(problem).name
     batch, m, n, depth = problem.sizes
     sizes = (
         bucket(min(max(batch * m * n, 2**14), 2**25)),
@@ -52,7 +51,7 @@ def heuristic(problem: Contraction, device: Device) -> triton.Config:
     # Plain tensor-core work wants one large tile an SM. Work with gaps, for splitting or for
     # the store after a short depth, wants several blocks that fill each other's.
     is_long_and_packed = (
-        registers == 2 and depth > 1024 and costs.choose_strategy(problem, device).probes
+        registers == 2 and depth > 1024 and costs.choose_strategy(problem, device).scales
     )
     is_steady = is_long_and_packed or (registers == 1 and depth > 64)
     sizes = [size for size in _tile_sizes(problem) if is_steady or size[0] == 128]

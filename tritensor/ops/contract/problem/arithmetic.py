@@ -49,8 +49,8 @@ class Arithmetic(Static):
 
     @property
     def needs_depth_major(self) -> bool:
-        """Hopper's tensor cores transpose 16-bit operands only."""
-        return self.name in ("tf32", "int8")
+        """Hopper's tensor cores transpose 16-bit operands only, and scales go by lines."""
+        return self.name in ("tf32", "int8", "float16x3")
 
     def takes(self, element: Element) -> bool:
         """Whether such elements are terms as they are stored."""
@@ -72,6 +72,8 @@ TF32 = Arithmetic("tf32", torch.float32)
 IEEE = Arithmetic("ieee", torch.float32, promotes=True)
 BFLOAT16_SPLIT = Arithmetic("bfloat16x6", torch.bfloat16, terms=3, promotes=True)
 FLOAT16_SPLIT = Arithmetic("float16x3", torch.float16, terms=2, promotes=True)
+MAGNITUDES = Arithmetic("magnitudes", torch.bfloat16)
+"""Sums |a||b|, roughly."""
 
 
 def choose_arithmetic(

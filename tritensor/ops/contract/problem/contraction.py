@@ -62,6 +62,11 @@ class Contraction(_Fields):
         return count(self.batch), count(self.rows), count(self.columns), count(self.depth)
 
     @property
+    def may_read_result(self) -> bool:
+        """Whether one of the epilogue's inputs may be `out=` itself."""
+        return self.outputs[0] in self.outputs[1:]
+
+    @property
     def cache_line_depth(self) -> int:
         return CACHE_LINE_BYTES // max(spec.dtype.itemsize for spec in self.inputs)
 

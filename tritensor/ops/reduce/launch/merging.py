@@ -38,7 +38,6 @@ class Block(NamedTuple):
 
 # Few shapes, so that few merges are ever compiled.
 _FEW_SPLITS, _SOME_SPLITS, _MANY_SPLITS = Block(128, 4), Block(128, 64), Block(128, 1024)
-WIDEST = Block(1024, 8192)
 
 
 def merge_launch(
@@ -48,11 +47,10 @@ def merge_launch(
     kept: Sequence[Axis],
     computation: Computation,
     device: Device,
-    block: Block | None = None,
 ) -> Launch:
     """Finishes results from partial states that lie in the order of `kept`."""
     results = 1 if computation.is_invariant else count(kept)
-    block = block or _choose_block(partials.splits, results, device)
+    block = _choose_block(partials.splits, results, device)
     elements = tuple(Element.of(spec, device) for spec in specs)
     written = Outputs(elements, (1,) * len(specs), computation.epilogue)
     arguments = {

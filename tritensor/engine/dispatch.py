@@ -93,7 +93,7 @@ def prepare(operation: Launchable, inputs: Specs, out: Specs | None) -> Runner:
         return lambda tensors, out: run(operation, [*map(_with_memory, tensors)], out)
     if misfits := problem.misfits():
         return lambda tensors, out: run(operation, _with_copies(tensors, misfits), out)
-    return fitting.prepare(_plan(problem, gpu), gpu, device)
+    return fitting.prepare(plan_of(problem, gpu), gpu, device)
 
 
 def prepare_graph(graph: Graph, inputs: Specs) -> Callable[..., Any]:
@@ -127,13 +127,13 @@ def _compile_together(graph: Graph, inputs: Specs) -> None:
             made = [spec._replace(device=place) for spec in problem.results]
             specs.update(zip(results, made, strict=False))
             if not problem.misfits():
-                launches += _plan(problem, devices.describe(device)).program.launches
+                launches += plan_of(problem, devices.describe(device)).program.launches
     with contextlib.suppress(triton.OutOfResources):  # `fitting` sees to that.
         compiler.load(launches, map(signatures.specialisation, launches), device)
 
 
 @functools.partial(holds_plans, size=16)  # Kept for longer, they would keep the collector busy.
-def _plan(problem: Problem, gpu: devices.Device) -> Plan:
+def plan_of(problem: Problem, gpu: devices.Device) -> Plan:
     return make_plan(problem, gpu)
 
 

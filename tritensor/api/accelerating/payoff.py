@@ -8,14 +8,17 @@ import torch
 from tritensor.api.accelerating.substitutes import Signature, Substitute
 from tritensor.core.device import INTERPRETED, Device
 from tritensor.core.problem import Problem
-from tritensor.engine.planning import make_plan
+from tritensor.core.program import Descriptor
+from tritensor.engine.dispatch import plan_of
 
 _MIB = 2**20
 _SPLIT_DTYPES = (torch.float32, torch.complex64)
 
-# Microseconds on the host, beyond those that both take.
-_CALL, _LAUNCH, _TORCHS_LAUNCH = 8, 4, 10
-_LEAST_GAIN = 1.05
+# Microseconds on the host: for a call of ours, for each launch and descriptor, and for torch's.
+_CALL, _LAUNCH, _DESCRIPTOR, _TORCHS_LAUNCH = 12, 5, 3, 15
+_RECORDED_PRODUCTS = 3  # One forward, and two backward.
+_LEAST_SPEED_UP = 1.1
+_LEAST_SAVING = 20  # Of a product. Small ones have many kernels, each a second to compile.
 
 
 def is_small(substitute: Substitute, signature: Signature) -> bool:
@@ -33,14 +36,23 @@ def is_small(substitute: Substitute, signature: Signature) -> bool:
     return sum(map(math.prod, shapes)) * dtype.itemsize < least
 
 
-def pays(substitute: Substitute, problems: Sequence[Problem], gpu: Device) -> bool:
+def pays(
+    substitute: Substitute, problems: Sequence[Problem], is_recorded: bool, gpu: Device
+) -> bool:
     """A call takes as long as the slower of the host and the GPU."""
+
+    def beats_torch(ours: float) -> bool:
+        saving = (torchs - ours) * (_RECORDED_PRODUCTS if is_recorded else 1)
+        return ours * _LEAST_SPEED_UP < torchs and (
+            saving > _LEAST_SAVING or not substitute.is_product
+        )
+
     if INTERPRETED:
         return True
-    ours = sum(problem.microseconds(gpu) for problem in problems)
     torchs = sum(problem.microseconds_in_torch(gpu) for problem in problems)
-    torchs = max(torchs, _TORCHS_LAUNCH * substitute.torchs_launches * len(problems)) / _LEAST_GAIN
-    if ours > torchs:
+    torchs = max(torchs, _TORCHS_LAUNCH * substitute.torchs_launches * len(problems))
+    if not beats_torch(sum(problem.microseconds(gpu) for problem in problems)):
         return False
-    launches = sum(len(make_plan(problem, gpu).program.launches) for problem in problems)
-    return _CALL + _LAUNCH * launches < torchs
+    launches = [launch for problem in problems for launch in plan_of(problem, gpu).program.launches]
+    buffers = [type(buffer) for launch in launches for buffer in launch.buffers]
+    return beats_torch(_CALL + _LAUNCH * len(launches) + _DESCRIPTOR * buffers.count(Descriptor))

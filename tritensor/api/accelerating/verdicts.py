@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -59,10 +60,10 @@ def _verdict(call: Description) -> _Verdict:
         gpu, trial = devices.describe(device), trials.run(call)
     except (RuntimeError, TypeError, ValueError, IndexError):
         return _Verdict(Reason.UNSERVED)
-    pays = call.is_invariant or payoff.pays(SUBSTITUTES[call.overload], trial.problems, gpu)
-    if not (trial.problems and pays):
-        return _Verdict(Reason.AS_FAST)
     is_recorded = any(operand.is_recorded for operand in call.operands)
+    pays = partial(payoff.pays, SUBSTITUTES[call.overload], trial.problems, is_recorded, gpu)
+    if not (trial.problems and (call.is_invariant or pays())):
+        return _Verdict(Reason.AS_FAST)
     # Invariance comes first, so such a call waits.
     compilation = (
         None if call.is_invariant else background.Compilation(call, trial.problems, device)

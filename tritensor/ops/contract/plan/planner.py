@@ -115,7 +115,7 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
     )
     threads, per_thread = config.kwargs["BLOCK_SIZE"], config.kwargs["ELEMENTS_PER_THREAD"]
     blocks = device.sm_count * config.kwargs["BLOCKS_PER_SM"]
-    tile = choose_tile(problem, threads * per_thread, blocks, device)
+    tile = choose_tile(problem, threads * per_thread, blocks, device, strategy.scales)
     tiles, splits = tile.total(problem), split_count(problem, tile, blocks, device)
     if strategy.scales:
         splits = max(splits, _splits_of_scaled(problem))

@@ -4,6 +4,7 @@ import triton
 
 from tritensor.core.device import Device
 from tritensor.core.keys import POWERS_OF_2, TUNABLES, Key, Tunable, bucket, make_config
+from tritensor.ops.contract.kernels.summaries import CHUNK
 from tritensor.ops.contract.plan import costs
 from tritensor.ops.contract.plan.tiling import SMALL_TILE, Tile
 from tritensor.ops.contract.problem.arithmetic import FLOAT64
@@ -12,6 +13,7 @@ from tritensor.ops.contract.problem.contraction import Contraction
 _ACCUMULATOR_REGISTERS = 128  # Of a thread's 255.
 _SM_ACCUMULATOR_REGISTERS = 32768  # Of an SM's 65536.
 _BRIEF_TILES_PER_SM, _BRIEF_DEPTH = 5, 1024
+_WIDE = 256
 _TILE_SIZES = ((256, 128), (128, 128), (256, 64), (128, 64), (256, 32), (128, 32), (128, 16))
 
 # A bucket hides more of a contraction's layout than of a reduction's, so it needs a wider margin.
@@ -48,6 +50,10 @@ def heuristic(problem: Contraction, device: Device) -> triton.Config:
     if _is_brief_float64(problem, device):
         return _config(128, SMALL_TILE**2 // 128, problem.cache_line_depth, 4, 1, False)
     registers = _registers_per_element(problem)
+    if registers == 2 and min(m, n) > _WIDE and costs.choose_strategy(problem, device).scales:
+        # Two shapes serve all sizes, since these products compile the most kernels.
+        is_long = depth > CHUNK.value
+        return _config(256, 64, 64, 3, 1, False) if is_long else _config(128, 64, 32, 3, 2, False)
     # Plain tensor-core work wants one large tile an SM. Work with gaps, for splitting or for
     # the store after a short depth, wants several blocks that fill each other's.
     is_long_and_packed = (

@@ -58,7 +58,9 @@ class Tile(NamedTuple):
         return copies * arithmetic.products * self.rows * self.width <= room
 
 
-def choose_tile(problem: Contraction, area: int, blocks: int, device: Device) -> Tile:
+def choose_tile(
+    problem: Contraction, area: int, blocks: int, device: Device, is_scaled: bool
+) -> Tile:
     """The tile, of `area` or somewhat less, that the busiest SM finishes soonest with."""
     edge_cost = _EDGE_COSTS.get(problem.arithmetic.name, _EDGE_COSTS["half"])
 
@@ -72,6 +74,8 @@ def choose_tile(problem: Contraction, area: int, blocks: int, device: Device) ->
     while not Tile(1, area).fits(problem, device):
         area //= 2
     tiles = list(_tiles(problem, area))
+    if is_scaled and min(problem.sizes[1:3]) > _SIDES[0]:  # Its sizes then reach few kernels.
+        tiles = [tile for tile in tiles if tile.width == tile.columns == _SIDES[1]] or tiles
     times = {tile: time(tile) for tile in [t for t in tiles if t.fits(problem, device)] or tiles}
     longest = _TOLERANCE * min(times.values())
     good = [tile for tile in times if times[tile] <= longest]

@@ -144,6 +144,9 @@ def check_every_kernel():
     for dtype in (torch.bfloat16, torch.float32):
         scores, values = meta(8, 12, 520, 520, dtype=dtype), meta(8, 520, 12, 64, dtype=dtype)
         check(kernel, [TILE_LOAD, TENSOR_CORES], tt.einsum, "bhqk,bkhd->bqhd", scores, values)
+    for columns in (1024, 144):  # The second has two panels.
+        a, b = meta(2**14, 2048), meta(2048, columns)
+        check("scale_kernel", [VECTOR_LOAD, r"st\.global\.v4"], tt.matmul, a, b)
     a = meta(384, 384, 128, dtype=torch.bfloat16)
     check("pack_kernel", [VECTOR_LOAD, r"st\.global\.v4"], tt.einsum, "ikc,jkc->ijc", a, a)
 

@@ -34,7 +34,7 @@ class _Mma(NamedTuple):
 
 def amendment(stages: Mapping[str, str], capability: int) -> tuple[str, str] | None:
     """The stage of a compiled kernel to replace, if any, and its new text."""
-    if _FLOAT64_OPERAND not in stages["ttgir"]:
+    if _FLOAT64_OPERAND not in stages.get("ttgir", ""):  # Triton can be told to keep no stages.
         return None
     if _TWO_PHASES in stages["ttgir"]:
         return "ttgir", stages["ttgir"].replace(_TWO_PHASES, _FOUR_PHASES)

@@ -69,7 +69,7 @@ def compute(
         lines: tl.tuple = (peaks_and_losses(summaries, views, corner, chunks, SHAPE),)
         if PRODUCT.extra_columns:
             beside = corner[0], corner[1], corner[2] + SHAPE[1]
-            EXTRA: tl.constexpr = (SHAPE[0], PRODUCT.extra_columns)
+            EXTRA: tl.constexpr = (SHAPE[0], static(PRODUCT.extra_columns))
             lines += (peaks_and_losses(summaries, views, beside, chunks, EXTRA),)
     panels = accumulate((a, b), summaries, views, corner, steps, SHAPE, PRODUCT)
     enabled = True

@@ -40,7 +40,7 @@ def review_kernel(
     """Clears a tile whose sums of |a||b| prove large enough, or recomputes it in bfloat16 terms."""
     await_previous_kernel(PRODUCT.overlaps, True)
     SHAPE: tl.constexpr = (BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS, COLUMNS, DEPTH)
-    EXTRA: tl.constexpr = (SHAPE[0], PRODUCT.extra_columns, DEPTH)
+    EXTRA: tl.constexpr = (SHAPE[0], static(PRODUCT.extra_columns), DEPTH)
     views, total = (a_view, b_view, output_view), splits * tile_count(tiling)
     if _has_flags(flags, total, 1):
         for work in range(tl.program_id(0), total, tl.num_programs(0)):

@@ -10,6 +10,7 @@ import triton
 INTERPRETED: bool = triton.knobs.runtime.interpret
 OLDEST_CAPABILITY = 80
 WARP_SIZE = 32
+SM_REGISTERS = 65536
 
 
 class Device(NamedTuple):

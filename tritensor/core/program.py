@@ -77,8 +77,9 @@ class Launch(NamedTuple):
     arguments: dict[str, Any]
     block_size: int
     stages: int = 1
-    spends_registers: bool = False
-    """Whether ptxas may use all registers. Left alone, it saves some by delaying loads."""
+    resident_blocks: int = 0
+    """If given, ptxas shares an SM's registers among this many blocks. Left alone, it saves some
+    by delaying loads, or spends a few too many on a kernel's last lines."""
     fuses: bool = True
     """Whether multiplies and adds may fuse. Which ones do differs between variants of a kernel."""
 

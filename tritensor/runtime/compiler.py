@@ -13,11 +13,11 @@ from triton.compiler import CompiledKernel
 from triton.runtime.cache import get_cache_manager
 
 from tritensor.compat import triton_internals
-from tritensor.core.device import WARP_SIZE, Device, describe
+from tritensor.core.device import SM_REGISTERS, WARP_SIZE, Device, describe
 from tritensor.core.program import Launch
 from tritensor.runtime import float64_mma, signatures
 
-_BLOCK_REGISTERS, _THREAD_REGISTERS = 65536, 255
+_THREAD_REGISTERS, _GRANULE = 255, 8
 
 
 def compile_for(launch: Launch, device: Device) -> CompiledKernel:
@@ -28,8 +28,8 @@ def compile_for(launch: Launch, device: Device) -> CompiledKernel:
         "enable_fp_fusion": launch.fuses,
         "sanitize_overflow": False,  # Integers are meant to wrap, and the checks slow compiling.
     }
-    if launch.spends_registers:
-        options["maxnreg"] = min(_BLOCK_REGISTERS // launch.block_size, _THREAD_REGISTERS)
+    if threads := launch.resident_blocks * launch.block_size:
+        options["maxnreg"] = min(SM_REGISTERS // threads // _GRANULE * _GRANULE, _THREAD_REGISTERS)
     source, target = signatures.source(launch), GPUTarget("cuda", device.capability, WARP_SIZE)
     compiled = triton.compile(source, target, options)
     if not (amendment := float64_mma.amendment(compiled.asm, device.capability)):

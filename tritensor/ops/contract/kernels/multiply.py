@@ -64,18 +64,11 @@ def compute(
     a, b, outputs, flags, summaries = buffers
     corner = corner_of(tile, tiling, views[2], SHAPE[0], SHAPE[1] + PRODUCT.extra_columns)
     steps = (0, 1) if PRODUCT.is_one_step else steps_of(split, tiling, views[0], SHAPE[2])
-    if len(summaries) > 0:  # They are loaded first, so that the main loop hides the wait.
-        chunks = chunks_of(steps, SHAPE[2]) if PRODUCT.steps_per_carry else (0, 1)
-        lines: tl.tuple = (peaks_and_losses(summaries, views, corner, chunks, SHAPE),)
-        if PRODUCT.extra_columns:
-            beside = corner[0], corner[1], corner[2] + SHAPE[1]
-            EXTRA: tl.constexpr = (SHAPE[0], static(PRODUCT.extra_columns))
-            lines += (peaks_and_losses(summaries, views, beside, chunks, EXTRA),)
     panels = accumulate((a, b), summaries, views, corner, steps, SHAPE, PRODUCT)
     enabled = True
     if len(flags) > 0:
         if len(summaries) > 0:
-            is_flagged = _is_in_doubt(panels, lines)
+            is_flagged = _is_in_doubt(panels, summaries, views, corner, chunks_of(steps, SHAPE[2]))
         else:
             is_flagged = ~_all_finite(panels)
             if PRODUCT.target.outputs.epilogue is not None:
@@ -88,14 +81,18 @@ def compute(
 
 
 @triton.jit
-def _is_in_doubt(panels: tl.tuple, lines: tl.tuple) -> tl.tensor:
+def _is_in_doubt(
+    panels: tl.tuple, summaries: tl.tuple, views: tl.tuple, corner: tl.tuple, chunks: tl.tuple
+) -> tl.tensor:
     """No sum of |a||b| is less than the result's magnitude, which nearly always settles it."""
     is_in_doubt = False
     for i in tl.static_range(len(panels)):
         sizes = tl.abs(panels[i][0])
         if len(panels[i]) == 2:
             sizes = tl.maximum(sizes, tl.abs(panels[i][1]))
-        is_in_doubt |= least_margin(sizes, *lines[i]) < 0
+        place = corner[0], corner[1], corner[2] + i * panels[0][0].shape[1]
+        peaks, losses = peaks_and_losses(summaries, views, place, chunks, sizes.shape)
+        is_in_doubt |= least_margin(sizes, peaks, losses) < 0
     return is_in_doubt
 
 

@@ -63,25 +63,25 @@ def scale_kernel(
 
     sizes = [tl.where(tl.abs(part) < float("inf"), tl.abs(part), 0) for part in parts]
     peak = tl.max(tl.maximum(sizes[0], sizes[-1]), 1, keep_dims=True)
+    mass = tl.sum(sizes[0] + sizes[1] if len(parts) == 2 else sizes[0], 1, True)
     root = root_of_scale(peak)
     splits = [_split(part, binade(root)[1]) for part in parts]
-    loss = tl.sum(splits[0][2] + splits[1][2] if len(parts) == 2 else splits[0][2], 1, True)
-    mass = tl.sum(sizes[0] + sizes[1] if len(parts) == 2 else sizes[0], 1, True)
 
     line, column = (
         corner[1] + tl.arange(0, SHAPE[0])[:, None],
         corner[2] + tl.arange(0, COLUMNS)[None, :],
     )
     number, has_line = offsets(line, view.first)[1], line < lines
+    in_pitch = has_line & whole_vectors(column, pitch, _VECTOR)
+    for plane in tl.static_range(2 * len(parts)):
+        place = (plane * lines + number).to(pitch.dtype) * pitch + column
+        memory.store(planes[0], place, splits[plane // 2][plane % 2], in_pitch, _VECTOR)
+    loss = tl.sum(splits[0][2] + splits[1][2] if len(parts) == 2 else splits[0][2], 1, True)
     summary = peak, loss / _KEPT * root * root, mass
     for field in tl.static_range(len(summary)):
         tl.store(
             summaries[0] + summary_offset(chunk, field, number, lines), summary[field], has_line
         )
-    in_pitch = has_line & whole_vectors(column, pitch, _VECTOR)
-    for plane in tl.static_range(2 * len(parts)):
-        place = (plane * lines + number).to(pitch.dtype) * pitch + column
-        memory.store(planes[0], place, splits[plane // 2][plane % 2], in_pitch, _VECTOR)
 
 
 @triton.jit

@@ -99,9 +99,8 @@ class _Builder:
         arguments["PERSISTENT_STAGES"] = stages if plan.persistent_blocks else 0
         grid = plan.persistent_blocks or plan.tiles, plan.splits
         buffers = a.buffer, b.buffer, target.buffer, self.flags, self.summaries
-        self.launches.append(
-            Launch(contraction_kernel, grid, buffers, arguments, plan.block_size, stages)
-        )
+        launch = Launch(contraction_kernel, grid, buffers, arguments, plan.block_size, stages)
+        self.launches.append(launch._replace(resident_blocks=plan.resident_blocks))
 
     def review(self) -> None:
         plan, (depth, stages) = self.plan, self.plan.review_pipeline

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import triton
 
-from tritensor.core.device import Device
+from tritensor.core.device import SM_REGISTERS, Device
 from tritensor.core.layout import ceil_div
 from tritensor.ops.contract.kernels.summaries import CHUNK
 from tritensor.ops.contract.plan import costs
@@ -20,6 +20,7 @@ _SHARED_MEMORY_RESERVE = 2048  # Barriers and the like.
 _MAX_DEPTH_PADDING, _MAX_SPLIT_DEPTH_PADDING = 1.4, 1.25
 _LONE_BLOCK_STAGES = 8  # With one block an SM, nothing but its pipeline hides latency.
 WARP_GROUP = 128
+_OTHER_REGISTERS = 40  # Of a thread in the main loop, beside its sums.
 # Adding n equal numbers in turn is off by up to n / 4 roundings, and float32 is promised 16.
 _UNCARRIED_STEPS, STEPS_PER_CARRY = 40, 32
 _MOST_CHUNKS = 32  # Of a split. Their sums are added in turn too.
@@ -64,6 +65,14 @@ class ContractionSchedule(NamedTuple):
     @property
     def arithmetic(self) -> Arithmetic:
         return self.strategy.arithmetic(self.problem)
+
+    @property
+    def resident_blocks(self) -> int:
+        """For a scaled product of one chunk, whose last lines would take a block's registers."""
+        if not self.strategy.scales or self.problem.sizes[3] > CHUNK.value:
+            return 0
+        sums = self.tile.rows * self.tile.width * (2 + self.arithmetic.is_complex)
+        return min(SM_REGISTERS // (sums + _OTHER_REGISTERS * self.block_size), 3)
 
     @property
     def review_pipeline(self) -> Pipeline:

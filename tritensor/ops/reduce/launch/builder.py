@@ -130,7 +130,7 @@ def _reduce(
         (inputs, outputs),
         arguments,
         plan.block_size,
-        spends_registers=spends_registers,
+        resident_blocks=int(spends_registers),
     )
 
 

@@ -31,6 +31,7 @@ def main() -> int:
         *workloads.fused(),
         *workloads.random_reductions(arguments.random_reductions, arguments.seed),
         *workloads.contractions(),
+        *workloads.special_values(),
         *workloads.random_contractions(arguments.random_contractions, arguments.seed),
     ]
     libraries = list(dict.fromkeys(["tritensor", "torch", *arguments.peers]))
@@ -93,7 +94,7 @@ def _parse_arguments() -> argparse.Namespace:
     )
     add(
         "--torch-only",
-        default="^(random|tccg_out)",
+        default="^(random|tccg_out|special)",
         metavar="REGEX",
         help="cases with no other peer",
     )

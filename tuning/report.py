@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from drop_in import FLOAT32, HALF, HOST_BOUND
 from functions import SIZES
 from growth import FACTOR
 from interfaces import INTERFACES
@@ -65,6 +66,14 @@ class Measure(NamedTuple):
     """The entrant that must have run."""
 
 
+def _seconds(library: str) -> Measure:
+    return Measure("most seconds", lambda row: _time(row, library) / 1e6, max, False)
+
+
+def _programs(*names: str) -> tuple[str, str]:
+    return "program", f"({'|'.join(names)})$"
+
+
 _MEAN_TIME = Measure("time / floor", _over_floor, statistics.geometric_mean, False)
 _WORST_TIME = Measure("worst time / floor", _over_floor, max, False)
 _MEAN_SPEED_UP = Measure("speed-up", _speed_up, statistics.geometric_mean, True)
@@ -76,7 +85,6 @@ _GPU_SPEED_UP = _MEAN_SPEED_UP._replace(
         _time(row, "torch", "gpu_microseconds") / _time(row, field="gpu_microseconds")
     )
 )
-_SECONDS = Measure("most seconds", lambda row: _time(row) / 1e6, max, False)
 _MICROSECONDS = Measure("microseconds", _time, max, False)
 _PEAK_MEMORY = Measure(
     "most memory / torch's",
@@ -123,11 +131,12 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
         for family, targets in {
             "tccg": {"bfloat16": 2.2, "float32": 2.8, "float64": 1.5},
             "tccg_out": {"bfloat16": 3.5, "float32": 3.8, "float64": 2.1},
-            "gemm": {"float32": 2.2, "float16": 1.0, "bfloat16": 0.9, "float64": 0.85},
+            "gemm": {"float32": 2.3, "float16": 1.0, "bfloat16": 0.9, "float64": 0.85},
         }.items()
         for dtype, target in targets.items()
     ),
-    ("gemm float32 at 4096^3", ("gemm", "square_4096", "float32"), _MEAN_SPEED_UP, 2.5),
+    ("gemm float32 at 4096^3", ("gemm", "square_4096", "float32"), _MEAN_SPEED_UP, 3.5),
+    ("float32 with NaN, masks, large values", ("special_values",), _SLOW_DOWN, 1.5),
     ("irregular, model, science, multi", (_APPLIED,), _MEAN_SPEED_UP, 2.5),
     ("skinny", ("skinny",), _MEAN_SPEED_UP, 7),
     ("contractions, not float64", (_CONTRACTIONS, "", "(?!float64).*"), _WORST_SPEED_UP, 0.9),
@@ -135,7 +144,7 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
     ("small sum", ("small_call", "sum"), _SLOW_DOWN, 1.18),
     ("small einsum", ("small_call", "einsum"), _MEAN_SPEED_UP, 2),
     ("small logsumexp", ("small_call", "logsumexp"), _MEAN_SPEED_UP, 4),
-    ("first call, cold cache", ("first_call",), _SECONDS, 2),
+    ("first call, cold cache", ("first_call",), _seconds("tritensor"), 2),
     ("sum on a new shape", ("new_shape", "sum"), _MICROSECONDS, 150),
     ("einsum on a new shape", ("new_shape", "einsum"), _MICROSECONDS, 350),
     ("with backward, up to 4 MB", ("backward", _SMALL), _MEAN_SPEED_UP, 1),
@@ -144,9 +153,22 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
     ("eager", ("eager",), _WORST_SPEED_UP, 0.75),
     ("with backward, 400 MB", ("backward", ".*, 400 MB"), _WORST_SPEED_UP, 1),
     ("backward alone, 400 MB", ("gradient",), _WORST_SPEED_UP, 1),
-    ("programs", ("program",), _MEAN_SPEED_UP, 1.5),
-    ("programs", ("program",), _WORST_SPEED_UP, 1),
-    ("programs", ("program",), _PEAK_MEMORY, 1),
+    *(
+        (name, ("program", f"{name}$"), _MEAN_SPEED_UP, target)
+        for name, target in (("gpt2", 1.8), ("vit", 1.65), ("xlnet", 1.5))
+    ),
+    ("float32 programs", _programs(*FLOAT32), _MEAN_SPEED_UP, 1.3),
+    ("programs that the GPU bounds", _programs(*FLOAT32, *HALF), _WORST_SPEED_UP, 0.99),
+    ("programs that the host bounds", _programs(*HOST_BOUND), _WORST_SPEED_UP, 0.93),
+    ("programs", ("program",), _PEAK_MEMORY, 1.05),
+    *(
+        (f"40 sizes through xlnet, {name}", ("varying_sizes",), _seconds(library), target)
+        for name, library, target in (
+            ("cold cache", "tritensor", 15),
+            ("second process", "second process", 2),
+            ("wait=False", "wait=False", 2),
+        )
+    ),
     *(
         (f"{name}, with backward", (f"training_{name}",), measure, 2)
         for name in ("model", "logsumexp", "var")
@@ -239,14 +261,16 @@ def _interfaces_table(rows: Sequence[Row]) -> str:
 
 def _programs_table(rows: Sequence[Row]) -> str:
     lines = [
-        {"ms (peak MiB)": row["name"]}
+        {"speed-up": row["name"], "torch, ms": _time(row, "torch") / 1000}
         | {
-            library: f"{_time(row, library) / 1000:.2f} ({figures['peak_bytes'] / _MIB:.0f})"
-            for library, figures in row["libraries"].items()
+            library: _time(row, "torch") / _time(row, library)
+            for library in row["libraries"]
+            if library != "torch"
         }
+        | {"memory / torch's": _PEAK_MEMORY.of_row(row)}
         for row in _select(rows, "program")
     ]
-    return tabulate(lines, "keys", "github")
+    return tabulate(lines, "keys", "github", floatfmt=".2f")
 
 
 def groups_table(rows: Sequence[Row]) -> str:

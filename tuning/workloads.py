@@ -4,6 +4,7 @@ import json
 import math
 import random
 import string
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -79,6 +80,40 @@ def _expect_squares(case: ReductionCase, terms: Tensor) -> list[Expectation]:
     (norm,) = replace(ReductionCase(**vars(case)), op="norm").expect(terms)
     square = norm.reference.square()
     return [Expectation(square, square, 2 * norm.reference * norm.tolerance)]
+
+
+_SPECIAL_VALUES: dict[str, Callable[[Tensor], Tensor]] = {
+    "one NaN": lambda a: a[3, 5].fill_(torch.nan),
+    "-inf mask": lambda a: a.masked_fill_(a > 0.5, -torch.inf),
+    "-1e30 mask": lambda a: a.masked_fill_(a > 0.5, -1e30),
+    "results near 1e23": lambda a: a.mul_(1e21),
+}
+
+
+@dataclass(frozen=True)
+class SpecialValuesCase(ContractionCase):
+    values: str = ""
+    """What the first operand holds."""
+
+    def inputs(self, device: torch.device) -> list[Tensor]:
+        a, b = super().inputs(device)
+        _SPECIAL_VALUES[self.values](a)
+        return [a, b]
+
+
+def special_values() -> list[Case]:
+    return [
+        SpecialValuesCase(
+            f"{values}, {m}x{m}x{k}",
+            "special_values",
+            "mk,kn->mn",
+            (("m", m), ("n", m), ("k", k)),
+            torch.float32,
+            values=values,
+        )
+        for values in _SPECIAL_VALUES
+        for m, k in ((1024, 16384), (4096, 4096))
+    ]
 
 
 def reductions() -> list[Case]:

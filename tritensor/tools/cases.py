@@ -23,14 +23,20 @@ class Expectation(NamedTuple):
     tolerance: Tensor
 
     def error(self, result: Tensor) -> float:
-        return (self._distance(result) / self.scale.clamp(min=1e-300)).max().item()
+        errors = self._distance(result) / self.scale.clamp(min=1e-300)
+        return errors.masked_fill(self._equals(result), 0).max().item()
 
     def admits(self, result: Tensor) -> bool:
-        is_close = result.shape == self.reference.shape and self._distance(result) <= self.tolerance
-        return bool(torch.as_tensor(is_close).all())
+        if result.shape != self.reference.shape:
+            return False
+        is_close = (self._distance(result) <= self.tolerance) & self.reference.isfinite()
+        return bool((is_close | self._equals(result)).all())
 
     def _distance(self, result: Tensor) -> Tensor:
         return (result.to(self.reference.dtype) - self.reference).abs()
+
+    def _equals(self, result: Tensor) -> Tensor:
+        return (result == self.reference) | (result.isnan() & self.reference.isnan())
 
 
 def as_tuple(results: Results) -> tuple[Tensor, ...]:

@@ -18,7 +18,7 @@ _SPLIT_DTYPES = (torch.float32, torch.complex64)
 _CALL, _LAUNCH, _DESCRIPTOR, _TORCHS_LAUNCH = 12, 5, 3, 15
 _RECORDED_PRODUCTS = 3  # One forward, and two backward.
 _LEAST_SPEED_UP = 1.1
-_LEAST_SAVING = 20  # Of a product. Small ones have many kernels, each a second to compile.
+_LEAST_SAVING = 30  # Of a product. Small ones have many kernels, each a second to compile.
 
 
 def is_small(substitute: Substitute, signature: Signature) -> bool:

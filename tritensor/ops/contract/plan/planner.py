@@ -142,8 +142,10 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
     depth, stages = _tile_depth(problem, config.kwargs["BLOCK_DEPTH"]), config.num_stages
     if problem.computation.is_invariant:  # The depth of a step is where sums are rounded.
         depth = _tile_depth(problem, problem.cache_line_depth)
-    if strategy.scales:  # A chunk is summed without a carry, and a split is a step at least.
-        depth = min(max(depth, CHUNK.value // STEPS_PER_CARRY), 64)
+    if strategy.scales:
+        # A chunk is summed without a carry. A lone group of warps leaves room for other blocks.
+        least = CHUNK.value // STEPS_PER_CARRY
+        depth = min(max(depth, least), least * min(threads // WARP_GROUP, 2))
     if tiles * splits <= device.sm_count:
         stages = _LONE_BLOCK_STAGES
     steps = ceil_div(problem.sizes[3], splits * depth)

@@ -54,7 +54,7 @@ def main() -> int:
         sys.exit(f"{path} is of another GPU or seed, so it cannot be updated.")
     rows = jobs.run(wanted, min(arguments.workers, len(wanted)))
     failures = len(wanted) - len(rows)
-    rows = [*{(row["family"], row["name"]): row for row in earlier["cases"] + rows}.values()]
+    rows = _updated(earlier["cases"], rows)
 
     packages = {"triton", *(name.partition(".")[0] for name in libraries)} - {*peers.OURS, "cupy"}
     versions = {name: importlib.import_module(name).__version__ for name in sorted(packages)}
@@ -75,6 +75,17 @@ def main() -> int:
     if failures:
         print(f"{failures} cases failed.", file=sys.stderr)
     return 1 if wrong or failures else 0
+
+
+def _updated(earlier: list[jobs.Row], rows: list[jobs.Row]) -> list[jobs.Row]:
+    """Other libraries keep their earlier figures where they did not run again."""
+    cases = {(row["family"], row["name"]): row for row in earlier}
+    for row in rows:
+        key = row["family"], row["name"]
+        figures = cases.get(key, row)["libraries"]
+        kept = {name: figures[name] for name in figures if name not in peers.OURS}
+        cases[key] = row | {"libraries": row["libraries"] | kept | row["libraries"]}
+    return [*cases.values()]
 
 
 def _matches(pattern: str, case: Case | jobs.Job) -> bool:
@@ -108,7 +119,7 @@ def _parse_arguments() -> argparse.Namespace:
         default=Path(__file__).parent / "results",
         help="folder for the JSON and the chart",
     )
-    add("--update", action="store_true", help="keep the JSON's rows for cases that do not run")
+    add("--update", action="store_true", help="keep the JSON's figures that do not run again")
     add("--baseline", type=Path, metavar="JSON", help="another run, to compare with group by group")
     return parser.parse_args()
 

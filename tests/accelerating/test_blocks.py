@@ -162,9 +162,9 @@ def test_the_payoff_decides():
     half = large.bfloat16()
     with tt.accelerate() as report:
         small.sum(1), small.cpu().logsumexp(1), half @ half, small @ small.T
-        small.logsumexp(1), half.var(0), large @ large
+        small.logsumexp(1), half.var(0), large @ large, half[1:, 1:] @ half[1:, 1:]
     assert report.left == {"sum": 1, "mm": 2}
-    assert report.taken == {"logsumexp": 1, "var": 1, "mm": 1}
+    assert report.taken == {"logsumexp": 1, "var": 1, "mm": 2}
 
 
 _SERVER = """

@@ -13,6 +13,8 @@ from tritensor.engine.dispatch import plan_of
 
 _MIB = 2**20
 _SPLIT_DTYPES = (torch.float32, torch.complex64)
+_HALF_DTYPES = (torch.float16, torch.bfloat16)
+_ALIGNED, _FEW_ROWS = 8, 256
 
 # Microseconds on the host: for a call of ours, for each launch and descriptor, and for torch's.
 _CALL, _LAUNCH, _DESCRIPTOR, _TORCHS_LAUNCH = 12, 5, 3, 15
@@ -34,6 +36,15 @@ def is_small(substitute: Substitute, signature: Signature) -> bool:
     else:
         least = _MIB if substitute.is_composite or dtype in _SPLIT_DTYPES else 8 * _MIB
     return sum(map(math.prod, shapes)) * dtype.itemsize < least
+
+
+def suits_cublas(substitute: Substitute, signature: Signature) -> bool:
+    """A quick test for the aligned half products that most of a language model's calls are."""
+    dtype, *shapes = signature
+    if INTERPRETED or substitute.name not in ("mm", "addmm") or dtype not in _HALF_DTYPES:
+        return False
+    rows, *others = [size for shape in shapes for size in shape] or [0]
+    return (rows <= _FEW_ROWS or rows % _ALIGNED == 0) and not any(n % _ALIGNED for n in others)
 
 
 def pays(

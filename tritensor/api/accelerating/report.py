@@ -48,7 +48,8 @@ class Tally(NamedTuple):
 class _Tallies(dict[tuple[Substitute, Signature], Tally]):
     def __missing__(self, key: tuple[Substitute, Signature]) -> Tally:
         substitute, signature = key
-        ruled_out = Reason.SMALL if payoff.is_small(substitute, signature) else None
+        ruled_out = Reason.AS_FAST if payoff.suits_cublas(substitute, signature) else None
+        ruled_out = Reason.SMALL if payoff.is_small(substitute, signature) else ruled_out
         if len(self) < _MOST_SIGNATURES:
             return self.setdefault(key, Tally(ruled_out, defaultdict(int)))
         others = self.setdefault((substitute, (None,)), Tally(None, defaultdict(int)))

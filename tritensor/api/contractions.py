@@ -8,6 +8,7 @@ import triton
 from torch import Tensor
 
 from tritensor.api.docstrings import with_arguments
+from tritensor.api.functions import Function, Input, applied
 from tritensor.compat import torch_internals
 from tritensor.core import scalars
 from tritensor.core.tensors import Layout
@@ -31,12 +32,12 @@ _documented = with_arguments(
         "dtype": "The result's, taken straight from the accumulator. It also allows operands of "
         "different dtypes.",
         "out": "Where to write: a tensor of the result's dtype and any layout.",
-        "epilogue": "A `@triton.jit` function `(accumulator, *tiles)`, applied to each element "
-        "before it is stored.",
-        "epilogue_inputs": "Tensors that broadcast to the result, of which the epilogue gets a "
-        "tile each. One may be `out` itself.",
-        "derivative": "For autograd, a `@triton.jit` function that takes the epilogue's arguments "
-        "and returns its derivative by each.",
+        "epilogue": "A function `(accumulator, *inputs)`, applied to each element before it is "
+        "stored: in torch's elementwise operations, or `@triton.jit`.",
+        "epilogue_inputs": "Tensors and numbers that broadcast to the result, for the epilogue. "
+        "One may be `out` itself.",
+        "derivative": "For autograd through a `@triton.jit` epilogue, a second such function that "
+        "takes the same arguments and returns the derivative by each.",
     }
 )
 
@@ -47,8 +48,8 @@ def einsum(
     optimize: paths.Optimize = None,
     dtype: torch.dtype | None = None,
     out: Tensor | None = None,
-    epilogue: triton.JITFunction | None = None,
-    epilogue_inputs: Sequence[Tensor] = (),
+    epilogue: Function | None = None,
+    epilogue_inputs: Sequence[Input] = (),
     derivative: triton.JITFunction | None = None,
 ) -> Tensor:
     """Einstein summation, as `torch.einsum`, without copies into matrix form.
@@ -84,8 +85,8 @@ def contract(
     *,
     dtype: torch.dtype | None = None,
     out: Tensor | None = None,
-    epilogue: triton.JITFunction | None = None,
-    epilogue_inputs: Sequence[Tensor] = (),
+    epilogue: Function | None = None,
+    epilogue_inputs: Sequence[Input] = (),
     derivative: triton.JITFunction | None = None,
 ) -> Tensor:
     """Sum products over pairs of axes. The result has a's other axes, and then b's.
@@ -116,8 +117,8 @@ def tensordot(
     axes: int | Sequence[Any] | None = None,
     dtype: torch.dtype | None = None,
     out: Tensor | None = None,
-    epilogue: triton.JITFunction | None = None,
-    epilogue_inputs: Sequence[Tensor] = (),
+    epilogue: Function | None = None,
+    epilogue_inputs: Sequence[Input] = (),
     derivative: triton.JITFunction | None = None,
 ) -> Tensor:
     """Sum products over some axes, as `torch.tensordot`. The result is contiguous."""
@@ -149,8 +150,8 @@ def matmul(
     *,
     dtype: torch.dtype | None = None,
     out: Tensor | None = None,
-    epilogue: triton.JITFunction | None = None,
-    epilogue_inputs: Sequence[Tensor] = (),
+    epilogue: Function | None = None,
+    epilogue_inputs: Sequence[Input] = (),
     derivative: triton.JITFunction | None = None,
 ) -> Tensor:
     """The matrix product, as `torch.matmul`. Batch axes broadcast without being expanded."""
@@ -201,19 +202,22 @@ def run(
     layout: Layout | str | None,
     dtype: torch.dtype | None = None,
     out: Tensor | None = None,
-    epilogue: triton.JITFunction | None = None,
-    epilogue_inputs: Sequence[Tensor] = (),
+    epilogue: Function | None = None,
+    epilogue_inputs: Sequence[Input] = (),
     derivative: triton.JITFunction | None = None,
     optimize: Any = None,
 ) -> Tensor:
     if not isinstance(epilogue_inputs, (tuple, list)):
         kind = type(epilogue_inputs).__name__
         raise TypeError(f"epilogue_inputs must be a sequence of tensors, got one {kind}")
-    layout, extras = layout if out is None else "given", len(epilogue_inputs)
-    if epilogue is not None or derivative is not None:
-        epilogue, derivative = constant(epilogue), constant(derivative)
-    arguments = pairing, axes, layout, allows_tf32(), dtype, epilogue, derivative, extras, optimize
-    return call(ContractionCall, arguments, (*operands, *epilogue_inputs), out)[0]
+    extras: Sequence[Any] = epilogue_inputs
+    if epilogue is not None:
+        epilogue, extras, _ = applied(epilogue, "epilogue", epilogue_inputs, operands)
+    if derivative is not None:
+        derivative = constant(derivative)
+    layout, count = layout if out is None else "given", len(extras)
+    arguments = pairing, axes, layout, allows_tf32(), dtype, epilogue, derivative, count, optimize
+    return call(ContractionCall, arguments, (*operands, *extras), out)[0]
 
 
 @torch_internals.constant_when_compiling

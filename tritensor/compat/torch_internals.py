@@ -109,7 +109,7 @@ def arrived(tensor: Any) -> Tensor:
     return tensor.wait() if isinstance(tensor, AsyncCollectiveTensor) else tensor
 
 
-def constant_when_compiling(function: Callable[[], Any]) -> Callable[[], Any]:
+def constant_when_compiling(function: Callable[..., Any]) -> Callable[..., Any]:
     """`torch.compiler.assume_constant_result`, without the second that importing Dynamo takes."""
     function._dynamo_marked_constant = True
     return function

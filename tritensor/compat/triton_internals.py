@@ -1,6 +1,7 @@
 """Triton's private names, and the fields of its functions and launchers."""
 
 import copy
+import functools
 import inspect
 import textwrap
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 import triton
 import triton.language as tl
 from triton.compiler import CompiledKernel
@@ -91,6 +93,17 @@ def interpreted_scalar(data: np.ndarray, type_name: str) -> tl.tensor:
     """With the given type, where the interpreter would guess one from the number's size."""
     dtype = tl.str_to_ty(type_name, None)
     return tl.tensor(interpreter.TensorHandle(data, dtype), dtype)
+
+
+def interpreted(function: Callable[..., Any]) -> Callable[..., tl.tensor]:
+    """A function of torch's tensors, as one of the interpreter's."""
+
+    def on_tiles(*tiles: tl.tensor) -> tl.tensor:
+        whole = functools.reduce(lambda a, b: tl.broadcast(a, b)[0], tiles)
+        data = function(*[torch.tensor(tile.handle.data) for tile in tiles]).numpy()
+        return tl.tensor(interpreter.TensorHandle(data, whole.dtype), whole.type)
+
+    return on_tiles
 
 
 def _patch_tensor(tensor: type, scope: Any) -> None:

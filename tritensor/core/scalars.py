@@ -19,6 +19,10 @@ class ExactFloat(float):
         return hash(self.hex())
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, (int, float, np.number))
+
+
 def number(value: Any, role: str) -> float:
     """A tensor is read at every call, as torch reads one that is given for a number."""
     if type(value) is int:

@@ -1,9 +1,8 @@
 """All that there is to say of a statistic: its reducer, its dtypes and its derivative.
 
 A derivative's formula takes a value `x` and a gradient or tangent `g`, and is linear in `g`. It is
-written once, in the part of `triton.language` that torch has under the same names. It runs in a
-kernel where that is all that is asked, and as torch operations where it is to be differentiated
-again, fused by a compiler, or applied to complex numbers.
+plain torch, and is traced into kernels like a user's map. It runs as it stands where it is to be
+differentiated again, fused by a compiler, or applied to complex numbers.
 """
 
 from collections.abc import Callable
@@ -77,13 +76,13 @@ class Slices(Protocol):
 class Derivative(NamedTuple):
     """Of one result by one value, times g: `formula(x, g, *reads)`."""
 
-    formula: triton.JITFunction
+    formula: Callable[..., Tensor]
     reads: tuple[int | str, ...] = ()
     """Positions among the definition's results, or names from `NUMBERS`."""
     reads_value: bool = True
     is_holomorphic: bool = True
     """Otherwise the result is real, and the formula gives the gradient as torch defines it."""
-    in_torch: Callable[..., tuple[triton.JITFunction, tuple[Tensor, ...]]] | None = None
+    in_torch: Callable[..., tuple[Callable[..., Tensor], tuple[Tensor, ...]]] | None = None
     """From `(slices, x, *reads)`, the formula to run in torch instead, and what that reads."""
 
 

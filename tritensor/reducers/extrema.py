@@ -7,13 +7,10 @@ from functools import partial
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from tritensor.core import dtypes
-from tritensor.jit.elements import negate
-from tritensor.jit.folding import reduce_mask
-from tritensor.reducers.arithmetic import (
-    divide,
-    evenly,
+from tritensor.jit.arithmetic import (
     extreme,
     is_nonzero,
     larger_number,
@@ -21,6 +18,9 @@ from tritensor.reducers.arithmetic import (
     minimum,
     smaller_number,
 )
+from tritensor.jit.elements import negate
+from tritensor.jit.folding import reduce_mask
+from tritensor.reducers import formulas
 from tritensor.reducers.definition import BuiltIn, Definition, Derivative, Request
 from tritensor.reducers.reducer import Reducer, State, Statistic
 
@@ -144,22 +144,17 @@ def _combine_tied_smallest(a: State, b: State) -> State:
     return _with_ties(minimum(a[0], b[0]), a, b)
 
 
-@triton.jit
-def _gradient_to_equals(x: tl.tensor, g: tl.tensor, best: tl.tensor, ties: tl.tensor) -> tl.tensor:
+def _gradient_to_equals(x: Tensor, g: Tensor, best: Tensor, ties: Tensor) -> Tensor:
     """NaN throughout a slice that has a NaN, as in torch's amax."""
-    return divide(g, tl.where(best != best, 0, ties)) * (x == best)
+    return g / torch.where(best.isnan(), 0, ties) * (x == best)
 
 
-@triton.jit
-def _gradient_to_ties(x: tl.tensor, g: tl.tensor, best: tl.tensor, ties: tl.tensor) -> tl.tensor:
-    return tl.where(attains(x, best), evenly(g, ties), 0)
+def _gradient_to_ties(x: Tensor, g: Tensor, best: Tensor, ties: Tensor) -> Tensor:
+    return torch.where(formulas.attains(x, best), formulas.evenly(g, ties), 0)
 
 
-@triton.jit
-def _gradient_to_index(
-    x: tl.tensor, g: tl.tensor, index: tl.tensor, chosen: tl.tensor
-) -> tl.tensor:
-    return tl.where(index == chosen, g, 0)
+def _gradient_to_index(x: Tensor, g: Tensor, index: Tensor, chosen: Tensor) -> Tensor:
+    return torch.where(index == chosen, g, 0)
 
 
 def extremum(largest: bool, bound: float | None = None) -> Reducer:

@@ -6,10 +6,11 @@ from dataclasses import replace
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from tritensor.core import dtypes
+from tritensor.jit.arithmetic import extreme, magnitude, maximum, smaller_number
 from tritensor.jit.elements import Value
-from tritensor.reducers.arithmetic import extreme, is_infinite, magnitude, maximum, smaller_number
 from tritensor.reducers.definition import BuiltIn, Definition, Derivative, Request
 from tritensor.reducers.reducer import Reducer, State
 
@@ -73,16 +74,14 @@ def _peak_and_sum(state: State, count: tl.tensor) -> tl.tuple:
     return state[0], state[1] if len(state) == 2 else state[1:]
 
 
-@triton.jit
-def _gradient_of_sum(x: tl.tensor, g: tl.tensor, peak: tl.tensor) -> tl.tensor:
+def _gradient_of_sum(x: Tensor, g: Tensor | int, peak: Tensor) -> Tensor:
     """Infinite values share the weight, and values of -inf have none."""
-    gap = tl.where((x == peak) & is_infinite(peak), tl.where(peak > 0, 0, peak), x - peak)
-    return g * tl.exp(gap)
+    gap = torch.where((x == peak) & peak.isinf(), torch.where(peak > 0, 0, peak), x - peak)
+    return g * torch.exp(gap)
 
 
-@triton.jit
-def _gradient(x: tl.tensor, g: tl.tensor, peak: tl.tensor, total: tl.tensor) -> tl.tensor:
-    return g * (_gradient_of_sum(x, 1, peak) / total)
+def _gradient(x: Tensor, g: Tensor, peak: Tensor, total: Tensor) -> Tensor:
+    return g * (_gradient_of_sum(x, 1, peak) * total.reciprocal())
 
 
 _REAL = Reducer(

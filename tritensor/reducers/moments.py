@@ -7,16 +7,20 @@ anchor + offset, where the offset is tiny; so neither a large mean nor an outlie
 Chan, Golub and LeVeque. A complex state is two real ones.
 """
 
+import math
 from dataclasses import replace
 from functools import partial
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from tritensor.core import dtypes
+from tritensor.jit.arithmetic import binade, divide, square_root
 from tritensor.jit.elements import Value
 from tritensor.jit.folding import count_true
-from tritensor.reducers.arithmetic import binade, divide, evenly, square_root
+from tritensor.reducers import formulas
 from tritensor.reducers.definition import BuiltIn, Definition, Derivative, Request
 from tritensor.reducers.reducer import Reducer, State, Statistic
 
@@ -126,41 +130,37 @@ def _centre(state: State, count: tl.tensor) -> tl.tuple:
         return anchor, offset
 
 
-@triton.jit
-def gradient_of_mean(x: tl.tensor, g: tl.tensor, count: tl.tensor) -> tl.tensor:
-    return evenly(g, count)
+def gradient_of_mean(x: Tensor, g: Tensor, count: Tensor) -> Tensor:
+    return formulas.evenly(g, count)
 
 
-@triton.jit
-def _freedom(count: tl.tensor, correction: tl.tensor) -> tl.tensor:
-    return tl.where(count == 0, 1, tl.where(count > correction, count - correction, 0))
+def _freedom(count: Tensor, correction: Tensor) -> Tensor:
+    return torch.where(count == 0, 1, torch.where(count > correction, count - correction, 0))
 
 
-@triton.jit
 def _gradient_of_variance(
-    x: tl.tensor,
-    g: tl.tensor,
-    anchor: tl.tensor,
-    offset: tl.tensor,
-    count: tl.tensor,
-    correction: tl.tensor,
-) -> tl.tensor:
-    return divide(g, _freedom(count, correction) * 0.5) * (x - anchor - offset)
+    x: Tensor,
+    g: Tensor,
+    anchor: Tensor,
+    offset: Tensor,
+    count: Tensor,
+    correction: Tensor,
+) -> Tensor:
+    return g / (_freedom(count, correction) * 0.5) * (x - anchor - offset)
 
 
-@triton.jit
 def _gradient_of_deviation(
-    x: tl.tensor,
-    g: tl.tensor,
-    anchor: tl.tensor,
-    offset: tl.tensor,
-    deviation: tl.tensor,
-    count: tl.tensor,
-    correction: tl.tensor,
-) -> tl.tensor:
+    x: Tensor,
+    g: Tensor,
+    anchor: Tensor,
+    offset: Tensor,
+    deviation: Tensor,
+    count: Tensor,
+    correction: Tensor,
+) -> Tensor:
     half = x * 0.5 - anchor * 0.5 - offset * 0.5  # The whole distance could overflow.
-    ratio = half / tl.where(deviation == 0, float("inf"), deviation * 0.5)
-    return divide(g, _freedom(count, correction)) * ratio
+    ratio = half / torch.where(deviation == 0, math.inf, deviation * 0.5)
+    return g / _freedom(count, correction) * ratio
 
 
 OF_MEAN = Derivative(gradient_of_mean, ("count",), reads_value=False)

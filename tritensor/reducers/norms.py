@@ -1,32 +1,30 @@
 """Vector norms of magnitudes. Each sums terms relative to a peak, so that none overflows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from tritensor.core import dtypes
-from tritensor.reducers import extrema, sums
-from tritensor.reducers.arithmetic import (
+from tritensor.jit.arithmetic import (
     binade,
-    evenly,
     extreme,
     ldexp,
     log2_ratio,
     magnitude,
     maximum,
-    sign,
     smaller_number,
     square_root,
 )
+from tritensor.reducers import extrema, formulas, sums
 from tritensor.reducers.definition import BuiltIn, Definition, Derivative, Request, Slices
-from tritensor.reducers.extrema import attains
 from tritensor.reducers.reducer import Reducer, State, Statistic
 
-_LN_2 = tl.constexpr(math.log(2))
 _MOST_DOUBLINGS = tl.constexpr(4096.0)  # More than lie between any two floats.
 
 
@@ -56,15 +54,13 @@ def _inverse_and_root(state: State, count: tl.tensor) -> tl.tuple:
     return binade(state[0])[1], square_root(state[1])
 
 
-@triton.jit
-def _gradient_of_length(
-    x: tl.tensor, g: tl.tensor, inverse: tl.tensor, root: tl.tensor
-) -> tl.tensor:
-    return tl.where(root == 0, 0, g * (x * inverse / tl.where(root == 0, 1, root)))
+def _gradient_of_length(x: Tensor, g: Tensor, inverse: Tensor, root: Tensor) -> Tensor:
+    return torch.where(
+        root == 0, 0, g * (x * inverse * torch.where(root == 0, 1, root).reciprocal())
+    )
 
 
-@triton.jit
-def _gradient_of_root(x: tl.tensor, g: tl.tensor, inverse: tl.tensor, root: tl.tensor) -> tl.tensor:
+def _gradient_of_root(x: Tensor, g: Tensor, inverse: Tensor, root: Tensor) -> Tensor:
     return _gradient_of_length(x, g, inverse, root) * inverse
 
 
@@ -116,43 +112,47 @@ def _peak_and_excess(state: State, count: tl.tensor, order: tl.tensor) -> tl.tup
     return _root_and_excess(state, count, order)[1:]
 
 
-@triton.jit
+def _log2_ratio(a: Tensor, b: Tensor) -> Tensor:
+    """Even where the quotient is out of range. It is 0 for two infs."""
+    (a_mantissa, a_exponent), (b_mantissa, b_exponent) = formulas.frexp(a), formulas.frexp(b)
+    ratio = torch.where(a.isinf() & b.isinf(), 1, a_mantissa / b_mantissa)
+    return ratio.log2() + (a_exponent - b_exponent)
+
+
 def _gradient_of_power_norm(
-    x: tl.tensor, g: tl.tensor, peak: tl.tensor, excess: tl.tensor, order: tl.tensor
-) -> tl.tensor:
+    x: Tensor, g: Tensor, peak: Tensor, excess: Tensor, order: Tensor
+) -> Tensor:
     """(|x| / norm) ** (order - 1)."""
     is_flat = (x == 0) | (peak == 0)
-    share = log2_ratio(tl.abs(tl.where(is_flat, 1, x)), tl.where(is_flat, 1, peak)) - excess
-    root = tl.exp2(tl.where(is_flat, 0, share) * (order - 1) * 0.5)  # A GPU's has no subnormals.
-    return tl.where(is_flat, 0, g * sign(x) * root * root)
+    share = _log2_ratio(torch.where(is_flat, 1, x).abs(), torch.where(is_flat, 1, peak)) - excess
+    root = torch.exp2(
+        torch.where(is_flat, 0, share) * (order - 1) * 0.5
+    )  # A GPU's has no subnormals.
+    return torch.where(is_flat, 0, g * x.sgn() * root * root)
 
 
-@triton.jit
 def _gradient_of_excess(
-    x: tl.tensor, g: tl.tensor, peak: tl.tensor, excess: tl.tensor, order: tl.tensor
-) -> tl.tensor:
+    x: Tensor, g: Tensor, peak: Tensor, excess: Tensor, order: Tensor
+) -> Tensor:
     of_norm = _gradient_of_power_norm(x, g, peak, excess, order)
-    return of_norm * tl.exp2(-excess) / (tl.where(peak == 0, 1, peak) * _LN_2)
+    return of_norm * torch.exp2(-excess) / (torch.where(peak == 0, 1, peak) * math.log(2))
 
 
-@triton.jit
-def _gradient_of_count(x: tl.tensor, g: tl.tensor) -> tl.tensor:
-    return tl.zeros_like(g)
+def _gradient_of_count(x: Tensor, g: Tensor) -> Tensor:
+    return torch.zeros_like(g)
 
 
-@triton.jit
-def _gradient_of_magnitudes(x: tl.tensor, g: tl.tensor) -> tl.tensor:
-    return g * sign(x)
+def _gradient_of_magnitudes(x: Tensor, g: Tensor) -> Tensor:
+    return g * x.sgn()
 
 
-@triton.jit
-def _gradient_of_peak(x: tl.tensor, g: tl.tensor, peak: tl.tensor, ties: tl.tensor) -> tl.tensor:
-    return tl.where(attains(tl.abs(x), peak), evenly(g, ties) * sign(x), 0)
+def _gradient_of_peak(x: Tensor, g: Tensor, peak: Tensor, ties: Tensor) -> Tensor:
+    return torch.where(formulas.attains(torch.abs(x), peak), formulas.evenly(g, ties) * x.sgn(), 0)
 
 
 def _peak_in_torch(
     largest: bool, slices: Slices, x: Tensor, peak: Tensor, ties: Tensor
-) -> tuple[triton.JITFunction, tuple[Tensor, ...]]:
+) -> tuple[Callable[..., Tensor], tuple[Tensor, ...]]:
     """torch rounds a complex number's magnitude differently, so it must find its own peak."""
     if x.is_complex():
         sizes, extreme_of = x.detach().abs(), Tensor.amax if largest else Tensor.amin
@@ -198,6 +198,8 @@ def _define(request: Request) -> Definition:
         saved = extrema.with_ties(norm, order > 0)
         return Definition(norm, (derivative,), (saved,), needs_values=True, compares_values=True)
     reads: tuple[int | str, ...] = (1, 2)
+    of_norm: Callable[..., Tensor]
+    of_last: Callable[..., Tensor]
     if order == 2:
         norm, finalise = replace(norm, reducer=_EUCLIDEAN), _inverse_and_root
         of_norm, of_last = _gradient_of_length, _gradient_of_root

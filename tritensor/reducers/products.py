@@ -1,5 +1,7 @@
 """Products. The state keeps mantissa and exponent apart, so that no partial product overflows."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -8,12 +10,11 @@ import triton.language as tl
 from torch import Tensor
 
 from tritensor.core import dtypes
+from tritensor.jit.arithmetic import frexp, is_infinite, ldexp, magnitude, multiply, sign
 from tritensor.jit.elements import Value
 from tritensor.jit.folding import reduce_parts
-from tritensor.reducers import sums
-from tritensor.reducers.arithmetic import frexp, is_infinite, ldexp, magnitude, multiply, sign
+from tritensor.reducers import formulas, sums
 from tritensor.reducers.definition import BuiltIn, Definition, Derivative, Request, Slices
-from tritensor.reducers.in_torch import in_torch
 from tritensor.reducers.reducer import Reducer, State, Statistic
 
 # The mantissa of a subnormal number is far below 1, so only this many are multiplied at first.
@@ -85,21 +86,19 @@ def _mantissa_and_exponent(state: State, count: tl.tensor) -> tl.tuple:
     return _as_value(state[:-1]), exponent
 
 
-@triton.jit
-def _regular_factor(x: tl.tensor) -> tl.tensor:
+def _regular_factor(x: Tensor) -> Tensor:
     """A value is this times its `_singular_factor`."""
-    return tl.where(x == 0, 1, tl.where(is_infinite(x), sign(x), x))
+    return torch.where(x == 0, 1, torch.where(x.isinf(), x.sgn(), x))
 
 
-@triton.jit
-def _singular_factor(x: tl.tensor) -> tl.tensor:
-    return tl.where(x == 0, x, tl.where(is_infinite(x), float("inf"), 1))
+def _singular_factor(x: Tensor) -> Tensor:
+    return torch.where(x == 0, x, torch.where(x.isinf(), math.inf, 1))
 
 
 @triton.jit
 def _regular_value(value: Value) -> Value:
     if isinstance(value, tl.tensor):
-        return _regular_factor(value)
+        return tl.where(value == 0, 1, tl.where(is_infinite(value), sign(value), value))
     else:
         return tl.where((value[0] == 0) & (value[1] == 0), 1, value[0]), value[1]
 
@@ -109,41 +108,36 @@ def _lift_singularities(size: tl.tensor, index: tl.tensor) -> State:
     return size == 0, is_infinite(size)
 
 
-@triton.jit
-def _others(
-    x: tl.tensor, g: tl.tensor, mantissa: tl.tensor, exponent: tl.tensor, singular: tl.tensor
-) -> tl.tensor:
+def _others(x: Tensor, g: Tensor, mantissa: Tensor, exponent: Tensor, singular: Tensor) -> Tensor:
     """g times the other values, from all regular factors and the others' singular ones."""
-    x_mantissa, x_exponent = frexp(_regular_factor(x))
-    return ldexp(g * singular * (mantissa / x_mantissa), exponent - x_exponent)
+    x_mantissa, x_exponent = formulas.frexp(_regular_factor(x))
+    return formulas.ldexp(g * singular * (mantissa / x_mantissa), exponent - x_exponent)
 
 
-@triton.jit
 def _gradient(
-    x: tl.tensor,
-    g: tl.tensor,
-    mantissa: tl.tensor,
-    exponent: tl.tensor,
-    zeros: tl.tensor,
-    infinities: tl.tensor,
-) -> tl.tensor:
+    x: Tensor,
+    g: Tensor,
+    mantissa: Tensor,
+    exponent: Tensor,
+    zeros: Tensor,
+    infinities: Tensor,
+) -> Tensor:
     """From how many values are singular, which is enough for a first derivative."""
-    vanishing = tl.where(zeros > tl.where(x == 0, 1, 0), 0.0, 1.0)
-    diverging = tl.where(infinities > tl.where(is_infinite(x), 1, 0), float("inf"), 1.0)
+    vanishing = torch.where(zeros > torch.where(x == 0, 1, 0), 0.0, 1.0)
+    diverging = torch.where(infinities > torch.where(x.isinf(), 1, 0), math.inf, 1.0)
     return _others(x, g, mantissa, exponent, vanishing * diverging)
 
 
-@triton.jit
-def _gradient_of_mantissa(x: tl.tensor, g: tl.tensor, mantissa: tl.tensor) -> tl.tensor:
-    return tl.where((x == 0) | is_infinite(x), 0, g * (mantissa / _regular_factor(x)))
+def _gradient_of_mantissa(x: Tensor, g: Tensor, mantissa: Tensor) -> Tensor:
+    return torch.where((x == 0) | x.isinf(), 0, g * (mantissa / _regular_factor(x)))
 
 
 def _gradient_in_torch(
     slices: Slices, x: Tensor, mantissa: Tensor, exponent: Tensor, *counts: Tensor
-) -> tuple[triton.JITFunction, tuple[Tensor, ...]]:
+) -> tuple[Callable[..., Tensor], tuple[Tensor, ...]]:
     if not slices.are_differentiated_again:
         return _gradient, (mantissa, exponent, *counts)
-    singular = slices.apply(_products_of_others, in_torch(_singular_factor)(x), 1)
+    singular = slices.apply(_products_of_others, _singular_factor(x), 1)
     return _others, (mantissa, exponent, singular)
 
 

@@ -34,17 +34,6 @@ def require_jit(function: Any, role: str) -> None:
         raise TypeError(f"{role} must be a @triton.jit function, got {function!r}")
 
 
-def require_derivative(derivative: Any, function: triton.JITFunction | None, role: str) -> None:
-    """If there is a derivative, it must be that of `function`, the call's map or epilogue."""
-    if derivative is None:
-        return
-    require_jit(derivative, "derivative")
-    if function is None or len(derivative.arg_names) != len(function.arg_names):
-        raise TypeError(
-            f"derivative={derivative.__name__} needs {role}=, and must take the same arguments"
-        )
-
-
 @dataclass(frozen=True, kw_only=True)
 class Reducer(HoldsFunctions):
     """A reduction, as `@triton.jit` functions that work on whole tiles.

@@ -5,11 +5,12 @@ from dataclasses import replace
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from tritensor.core import dtypes
+from tritensor.jit.arithmetic import divide, is_nonzero
 from tritensor.jit.elements import Value
 from tritensor.reducers import moments
-from tritensor.reducers.arithmetic import divide, is_nonzero
 from tritensor.reducers.definition import BuiltIn, Definition, Derivative, Request
 from tritensor.reducers.reducer import Reducer, State, Statistic
 
@@ -88,8 +89,7 @@ COMPLEX_MEAN = replace(MEAN, identity=(0,) * 4)
 NARROW_MEAN = replace(SUM, finalise=_mean)
 
 
-@triton.jit
-def gradient_of_sum(x: tl.tensor, g: tl.tensor) -> tl.tensor:
+def gradient_of_sum(x: Tensor, g: Tensor) -> Tensor:
     return g
 
 

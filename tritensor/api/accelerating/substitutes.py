@@ -13,9 +13,9 @@ from tritensor.api import contractions
 from tritensor.api.reductions import extrema, spreads, sums
 from tritensor.core import dtypes
 from tritensor.core.tensors import Layout
+from tritensor.jit.arithmetic import add, multiply
 from tritensor.jit.elements import Value
 from tritensor.ops.contract.equations import pairings
-from tritensor.reducers.arithmetic import add, multiply
 
 Signature = tuple[Any, ...]
 """The first operand's dtype, and each operand's shape."""

@@ -8,30 +8,31 @@ import triton
 from torch import Tensor
 
 from tritensor.api.docstrings import with_arguments
+from tritensor.api.functions import Function, Input, applied
 from tritensor.api.reductions.common import MEANINGS, Dim, run
 from tritensor.core import scalars
 from tritensor.pytorch.routing import constant
 from tritensor.reducers.reducer import Reducer
 
 _MEANINGS = MEANINGS | {
-    "inputs": "A tensor, or with `map` several that broadcast together.",
+    "inputs": "A tensor, or with `map` several tensors and numbers that broadcast together.",
     "statistics": 'The name of a reduction, such as "var", or a `Reducer`; or several of those.',
-    "map": "A `@triton.jit` function that makes one value from one value of each input. The "
-    "inputs' broadcast is never stored.",
-    "derivative": "For autograd, a `@triton.jit` function that takes the map's arguments and "
-    "returns its derivative by each.",
+    "map": "Makes one value from one value of each input, by torch's elementwise operations or as "
+    "a `@triton.jit` function. The inputs' broadcast is never stored.",
+    "derivative": "For autograd through a `@triton.jit` map, a second such function that takes the "
+    "same arguments and returns the derivative by each.",
     "dtype": "Each value is cast to this: as it is loaded, or with `map` after that.",
 }
 
 
 @with_arguments(_MEANINGS)
 def reduce(
-    inputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Input],
     statistics: str | Reducer | Sequence[str | Reducer],
     dim: Dim = None,
     keepdim: bool = False,
     *,
-    map: triton.JITFunction | None = None,
+    map: Function | None = None,
     derivative: triton.JITFunction | None = None,
     correction: float = 1,
     ord: float = 2,
@@ -50,7 +51,7 @@ def reduce(
     Example:
         >>> low, high, variance = tt.reduce(x, ("amin", "amax", "var"), dim=0)
     """
-    tensors = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
+    tensors: Any = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
     wanted: Any = statistics if isinstance(statistics, list | tuple) else [statistics]
     if not wanted:
         raise ValueError("reduce needs at least one statistic")
@@ -59,7 +60,10 @@ def reduce(
         scalars.number(ord, "ord"),
         None if initial is None else scalars.number(initial, "initial"),
     )
-    functions = constant(map), constant(derivative)
+    python_numbers: tuple[int, ...] = ()
+    if map is not None:
+        map, tensors, python_numbers = applied(map, "map", tensors)
+    functions = map, constant(derivative), python_numbers
     pinned = tuple([one if isinstance(one, str) else constant(one) for one in wanted])
     results = run(
         tensors, pinned, dim, keepdim, dtype, where, out, axis, keepdims, numbers, *functions

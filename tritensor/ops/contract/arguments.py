@@ -1,7 +1,7 @@
 """The arguments of one step of an einsum, once they are checked."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -20,7 +20,8 @@ class ContractArguments(NamedTuple):
     allows_tf32: bool
     is_invariant: bool
     layout: Layout | None = None
-    epilogue: triton.JITFunction | None = None
+    epilogue: Any = None
+    """A `@triton.jit` function or a `Formula`."""
     derivative: triton.JITFunction | None = None
     """The epilogue's."""
     factor_labels: Labels | None = None

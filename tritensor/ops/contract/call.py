@@ -16,7 +16,7 @@ from tritensor.ops.contract.equations import pairings
 from tritensor.ops.contract.equations.equation import Equation
 from tritensor.ops.contract.operation import Contract
 from tritensor.ops.contract.steps import add_steps, as_view
-from tritensor.reducers.reducer import require_derivative, require_jit
+from tritensor.ops.reduce.problem.maps import checked_function
 
 Pairing = Callable[[Any, Sequence[Sequence[int]]], Equation]
 
@@ -29,14 +29,15 @@ class ContractionCall(NamedTuple):
     """Of the result: "given" is that of `out=`, and None is whatever is fastest."""
     allows_tf32: bool
     dtype: torch.dtype | None = None
-    epilogue: triton.JITFunction | None = None
+    epilogue: Any = None
+    """A `@triton.jit` function, or the fields of a `Formula`."""
     derivative: triton.JITFunction | None = None
     extras: int = 0
     """How many of the inputs, at their end, are the epilogue's."""
     optimize: Any = None
 
     def graph(self, shapes: tuple[Shape, ...], dtypes: Dtypes, is_invariant: bool) -> Graph:
-        _check_epilogue(self.epilogue, self.derivative, self.extras)
+        epilogue = _checked_epilogue(self.epilogue, self.derivative, self.extras)
         graph, count = Graph(len(shapes)), len(shapes) - self.extras
         shapes, dtypes = shapes[:count], dtypes[:count]
         equation = self.pairing(self.axes, shapes)
@@ -49,7 +50,7 @@ class ContractionCall(NamedTuple):
         )
         dtype = _result_dtype(equation, dtypes, self.dtype)
         whole = Contract(
-            equation, dtype, self.allows_tf32, is_invariant, layout, self.epilogue, self.derivative
+            equation, dtype, self.allows_tf32, is_invariant, layout, epilogue, self.derivative
         )
         add_steps(graph, whole, range(graph.input_count), shapes, dtypes, self.optimize)
         return graph
@@ -90,16 +91,12 @@ def _result_dtype(equation: Equation, inputs: Dtypes, wanted: torch.dtype | None
     return dtypes.arithmetic(common) if widens else common
 
 
-def _check_epilogue(
-    epilogue: triton.JITFunction | None, derivative: triton.JITFunction | None, extras: int
-) -> None:
-    if epilogue is not None:
-        require_jit(epilogue, "epilogue")
-        if len(epilogue.arg_names) != 1 + extras:
-            raise TypeError(
-                f"the epilogue {epilogue.__name__} takes {len(epilogue.arg_names)} arguments, but "
-                f"gets the accumulator and {extras} epilogue_inputs"
-            )
-    elif extras:
+def _checked_epilogue(epilogue: Any, derivative: triton.JITFunction | None, extras: int) -> Any:
+    if isinstance(epilogue, triton.KernelInterface) and len(epilogue.arg_names) != 1 + extras:
+        raise TypeError(
+            f"the epilogue {epilogue.__name__} takes {len(epilogue.arg_names)} arguments, but "
+            f"gets the accumulator and {extras} epilogue_inputs"
+        )
+    if extras and epilogue is None:
         raise TypeError("got epilogue_inputs without an epilogue")
-    require_derivative(derivative, epilogue, "epilogue")
+    return checked_function(epilogue, derivative, "epilogue")

@@ -10,8 +10,8 @@ from tritensor.core.graph import Graph
 from tritensor.core.labelling import Labels
 from tritensor.core.operation import Dtypes
 from tritensor.core.tensors import Shape
+from tritensor.jit.arithmetic import multiply
 from tritensor.ops.contract.equations.ordering import order
-from tritensor.reducers.arithmetic import multiply
 
 
 def add_steps(

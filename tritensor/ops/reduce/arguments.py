@@ -11,6 +11,7 @@ from tritensor.core import dtypes
 from tritensor.core.labelling import Labelling
 from tritensor.core.operation import Dtypes
 from tritensor.core.tensors import Layout
+from tritensor.jit.tracing.lowering import as_jit
 from tritensor.ops.reduce.problem import maps
 from tritensor.ops.reduce.problem.computation import INT32_INDICES, Computation
 from tritensor.ops.reduce.problem.reduction import ShardRange
@@ -54,7 +55,7 @@ class ReduceArguments(NamedTuple):
         """What an input is cast to as it is loaded."""
         if self.map is None:
             return self.dtype
-        return None if self.map.context is not None else maps.widened(operand, self.dtype)
+        return None if self.map.is_chain_rule else maps.widened(operand, self.dtype)
 
     def values_dtype(self, inputs: Dtypes) -> torch.dtype:
         operands = inputs[: len(inputs) - self.masked]
@@ -95,18 +96,21 @@ def _computation(arguments: ReduceArguments, inputs: Dtypes, length: int) -> Com
     definitions, values = arguments.definitions(inputs, length), arguments.values_dtype(inputs)
     saved = [each for one in definitions for each in one.saved if arguments.saves]
     statistics = [*(definition.statistic for definition in definitions), *saved]
-    function, derivative, mapped, context = arguments.map or (None,) * 4
+    map, operands = arguments.map, inputs[: len(inputs) - arguments.masked]
+    casts = tuple(arguments.cast_of(operand) for operand in operands)
+    seen = tuple(cast or operand for cast, operand in zip(casts, operands, strict=True))
+    has_derivative = map is not None and (map.derivative is not None or map.is_traced)
     return Computation(
         tuple(replace(statistic, masked=arguments.masked) for statistic in statistics),
-        tuple(map(arguments.cast_of, inputs[: len(inputs) - arguments.masked])),
-        function,
+        casts,
+        map and as_jit(map.function, seen),
         arguments.masked,
-        context=context,
         is_unfinished=arguments.is_unfinished,
         is_invariant=arguments.is_invariant,
-        is_mapped_again=derivative is not None and any(d.compares_values for d in definitions),
+        is_mapped_again=bool(map and map.is_chain_rule)
+        or (has_derivative and any(d.compares_values for d in definitions)),
         # Floats are not rounded on their way from the map to the accumulator.
-        mapped_cast=mapped if dtypes.is_integral(values) else None,
+        mapped_cast=map and map.dtype if dtypes.is_integral(values) else None,
         parameters=arguments.numbers.read_by(statistics, values),
         saved=len(saved),
     )

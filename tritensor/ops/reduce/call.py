@@ -14,9 +14,9 @@ from tritensor.core.operation import AUTOCAST_DTYPES, Dtypes
 from tritensor.core.tensors import Shape
 from tritensor.ops.reduce.operation import Reduce
 from tritensor.ops.reduce.problem import maps
+from tritensor.ops.reduce.problem.maps import checked_function
 from tritensor.reducers import named
 from tritensor.reducers.parameters import Numbers
-from tritensor.reducers.reducer import require_derivative, require_jit
 
 
 class ReductionCall(NamedTuple):
@@ -29,8 +29,11 @@ class ReductionCall(NamedTuple):
     """Whether the last input is the `where=` mask."""
     numbers: tuple[Any, ...] = ()
     """The first fields of `Numbers`."""
-    map: triton.JITFunction | None = None
+    map: Any = None
+    """A `@triton.jit` function, or the fields of a `Formula`."""
     derivative: triton.JITFunction | None = None
+    python_numbers: tuple[int, ...] = ()
+    """The inputs that the caller gave as such."""
 
     def graph(self, shapes: tuple[Shape, ...], dtypes: Dtypes, is_invariant: bool) -> Graph:
         rank = max(map(len, shapes[: len(shapes) - self.masked]), default=0)
@@ -69,20 +72,17 @@ def _graph(call: ReductionCall, rank: int, inputs: Dtypes, is_invariant: bool) -
 
 
 def _checked_map(call: ReductionCall, operands: Dtypes) -> maps.Map | None:
-    map, derivative = call.map, call.derivative
-    if map is not None:
-        require_jit(map, "map")
-    require_derivative(derivative, map, "map")
-    arity = 1 if map is None else len(map.arg_names)
-    if len(operands) != arity:
-        takes = "without map= it takes 1" if map is None else f"{map.__name__} takes {arity}"
-        raise TypeError(f"got {len(operands)} inputs to reduce, but {takes}")
-    if map is None:
+    function = checked_function(call.map, call.derivative, "map")
+    if function is None:
+        if len(operands) != 1:
+            raise TypeError(f"got {len(operands)} inputs to reduce, but without map= it takes 1")
         return None
+    map = maps.Map(function, call.derivative)
+    if map.is_jit and len(operands) != (arity := len(function.arg_names)):
+        raise TypeError(f"got {len(operands)} inputs to reduce, but {map.name} takes {arity}")
     for dtype in operands:
         dtypes.require_served(dtype)
-    dtype = maps.mapped_dtype(map, operands, call.dtype, derivative is not None)
-    return maps.Map(map, derivative, dtype)
+    return map._replace(dtype=maps.mapped_dtype(map, operands, call.python_numbers, call.dtype))
 
 
 def _check_dtype(dtype: torch.dtype) -> None:

@@ -14,8 +14,8 @@ loss_a peak_b + peak_a loss_b.
 import triton
 import triton.language as tl
 
+from tritensor.jit.arithmetic import add
 from tritensor.jit.indexing import View
-from tritensor.reducers.arithmetic import add
 
 CHUNK = tl.constexpr(1024)
 SUMMARY_SIZE = tl.constexpr(3)

@@ -7,9 +7,9 @@ number those of the real part and then those of the imaginary part.
 import triton
 import triton.language as tl
 
+from tritensor.jit.arithmetic import magnitude
 from tritensor.jit.elements import INTERPRETED, decode, from_bfloat16, narrow, widen
 from tritensor.jit.static import static
-from tritensor.reducers.arithmetic import magnitude
 
 # Lifts every bit of every float32, subnormals included, into the range of bfloat16. What
 # overflows instead is not finite in the result, which sends its tile to `repair_kernel`.

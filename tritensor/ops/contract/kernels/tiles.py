@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from tritensor.jit.arithmetic import add
 from tritensor.jit.elements import Element, encode
 from tritensor.jit.indexing import View, add_offsets, offsets, whole_vectors
 from tritensor.jit.memory import load
@@ -11,7 +12,6 @@ from tritensor.jit.static import Static, static
 from tritensor.ops.contract.kernels.summaries import CHUNK, unscaled
 from tritensor.ops.contract.kernels.terms import BFLOAT16_SCALE, multiply_add, to_planes
 from tritensor.ops.contract.problem.arithmetic import Arithmetic
-from tritensor.reducers.arithmetic import add
 
 _UNSCALE = tl.constexpr(BFLOAT16_SCALE.value**-2)
 

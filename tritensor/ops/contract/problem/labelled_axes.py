@@ -10,6 +10,8 @@ import triton
 from tritensor.core.labelling import Labelling, Labels
 from tritensor.core.layout import Axis, count, largest
 from tritensor.core.tensors import MAX_AXES, TensorSpec
+from tritensor.jit.arithmetic import multiply
+from tritensor.jit.tracing.lowering import as_jit
 from tritensor.ops.contract.arguments import ContractArguments, accumulator
 from tritensor.ops.contract.equations.equation import Equation, label_sizes
 from tritensor.ops.contract.problem.arithmetic import choose_arithmetic
@@ -19,7 +21,6 @@ from tritensor.ops.reduce.problem import fixed_order
 from tritensor.ops.reduce.problem import reduction as reductions
 from tritensor.ops.reduce.problem.computation import Computation
 from tritensor.reducers import sums
-from tritensor.reducers.arithmetic import multiply
 from tritensor.reducers.reducer import Statistic
 
 _SHORT_DEPTH = 256  # Up to here, float32 partial sums cannot gather much error.
@@ -75,7 +76,10 @@ class LabelledAxes:
 
     def _computation(self, is_long: bool = False) -> Computation:
         inputs, step = tuple([spec.dtype for spec in self.inputs]), self.operation
-        return _sum_of_products(inputs, step.dtype, step.epilogue, step.is_invariant, is_long)
+        if (epilogue := step.epilogue) is not None:
+            extras = [spec.dtype for spec in self.extras]
+            epilogue = as_jit(epilogue, (accumulator(inputs, step.dtype), *extras))
+        return _sum_of_products(inputs, step.dtype, epilogue, step.is_invariant, is_long)
 
     def _lay_out(self, order: Sequence[int]) -> tuple[tuple[TensorSpec, ...], dict[int, Axis]]:
         """The outputs and all axes, with the result's in `order` if its layout is ours to pick."""

@@ -22,8 +22,7 @@ class Source(Static):
 
 class Task(Static):
     function: triton.JITFunction
-    """Called as `function(values, context)`. The values are the inputs', then the `NUMBERS`."""
-    context: Static
+    """Takes the inputs' values and then the `NUMBERS`, and returns each result's."""
     sources: tuple[Source, ...]
     outputs: Outputs
     window: int
@@ -76,7 +75,7 @@ def broadcast_kernel(
     correction, order = [n.to(tl.float64, bitcast=True).to(TASK.numbers.working) for n in numbers]
     values += (count, correction, order)
 
-    results = TASK.function(values, static(TASK.context))
+    results = TASK.function(*values)
     results = [tl.broadcast_to(result, (LINES, COLUMNS)) for result in results]
     targets = add_offsets(add_offsets(origins, by_line), by_column)[len(TASK.sources) :]
     if WINDOW > 1:

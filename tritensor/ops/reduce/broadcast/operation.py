@@ -1,14 +1,13 @@
 """States a broadcast on given layouts."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-import triton
 
 from tritensor.core.layout import Axis, dense_strides, merge
 from tritensor.core.tensors import Shape, TensorSpec
-from tritensor.jit.static import Static
+from tritensor.jit.tracing.lowering import lower
 from tritensor.ops.reduce.broadcast.planning import BroadcastProblem
 from tritensor.reducers.parameters import Numbers
 
@@ -16,8 +15,8 @@ from tritensor.reducers.parameters import Numbers
 class Broadcast(NamedTuple):
     """It is only `Launchable`, since neither autograd nor a compiler ever sees it."""
 
-    function: triton.JITFunction
-    context: Static
+    function: Any
+    """In plain torch, of the inputs and then the `NUMBERS`."""
     shape: Shape
     """Of the values."""
     axes: tuple[int, ...]
@@ -45,9 +44,9 @@ class Broadcast(NamedTuple):
         axes = [*map(Axis, self.shape, zip(*strides, strict=True))]
         in_memory = sorted(range(len(axes)), key=strides[len(inputs) + 1].__getitem__)
         fastest = next((axis for axis in in_memory if self.shape[axis] != 1), None)
+        numbers = torch.int64, torch.int64, self.dtype, self.dtype
         return BroadcastProblem(
-            self.function,
-            self.context,
+            lower(self.function, (*[spec.dtype for spec in inputs], *numbers)).function,
             inputs,
             self.results,
             merge([axes[axis] for axis in in_memory], len(strides)),

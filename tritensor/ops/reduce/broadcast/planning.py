@@ -24,7 +24,6 @@ from tritensor.core.tensors import VECTOR_BYTES, TensorSpec
 from tritensor.jit.elements import Element
 from tritensor.jit.indexing import View, group_argument, sized_integer
 from tritensor.jit.results import Outputs
-from tritensor.jit.static import Static
 from tritensor.ops.reduce.broadcast.kernel import Source, Task, broadcast_kernel
 from tritensor.reducers.parameters import Numbers, bits
 
@@ -56,7 +55,6 @@ class BroadcastSchedule(NamedTuple):
 
 class BroadcastProblem(NamedTuple):
     function: triton.JITFunction
-    context: Static
     operands: tuple[TensorSpec, ...]
     results: tuple[TensorSpec, ...]
     axes: Axes
@@ -144,7 +142,6 @@ class BroadcastProblem(NamedTuple):
         written = tuple(Element.of(spec, device) for spec in self.results)
         task = Task(
             self.function,
-            self.context,
             tuple(source(*pair) for pair in enumerate((*self.operands, None))),
             Outputs(written, (max(vector, schedule.window),) * len(written)),
             schedule.window,

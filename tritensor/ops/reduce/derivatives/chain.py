@@ -1,105 +1,105 @@
-"""The chain rule as one map, so that a derivative never stores the broadcast of its inputs."""
+"""The chain rule as one map, so that a derivative never stores the broadcast of its inputs.
 
-import triton
-import triton.language as tl
+It is plain torch, so it is traced like a user's map, and has a derivative of its own.
+"""
 
-from tritensor.jit.elements import Element, convert
-from tritensor.jit.static import Static, static
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tritensor.core import dtypes
+from tritensor.jit.tracing.lowering import call_jit
+from tritensor.ops.reduce.problem.maps import Map
+from tritensor.reducers.custom import UsersFormula
 
 
-class Term(Static):
+class Term(NamedTuple):
     """One result's derivative by a value, times a gradient or a tangent."""
 
-    formula: triton.JITFunction
+    formula: Callable[..., Tensor]
     arguments: tuple[int, ...]
     """Where that factor, and then what the formula reads, lie among the chain's values."""
     skips_nan: bool
-    state_size: int | None = None
-    """If the formula is a user's reducer's derivative: its state's parts, or 0 for no tuple."""
-    of_result: int | None = None
-    """Which of that derivative's results to take, if it has several."""
 
 
-class Chain(Static):
+class Chain(NamedTuple):
     """The sum of the terms at `map(*operands)`, times the map's derivative by each wanted operand.
 
     Its values start with the operands, unless no term reads them.
     """
 
     terms: tuple[Term, ...]
-    casts: tuple[Element | None, ...]
+    casts: tuple[torch.dtype | None, ...]
     """One for each operand."""
-    mapped: Element
+    mapped: torch.dtype
     mask: int | None
-    map: triton.JITFunction | None
-    derivative: triton.JITFunction | None
-    wanted: tuple[int | None, ...]
-    """Which of the derivative's results to take, or None if it has only one."""
+    map: Map | None
+    wanted: int | tuple[int, ...]
+    is_differentiated: bool
+
+    @property
+    def name(self) -> str:
+        return f"the derivative of {self.map.name if self.map else 'a statistic'}"
+
+    @property
+    def has_derivative(self) -> bool:
+        has_users_reducer = any(isinstance(term.formula, UsersFormula) for term in self.terms)
+        return not has_users_reducer and (self.map is None or self.map.is_traced)
+
+    def __call__(self, *values: Tensor) -> Tensor | list[Tensor]:
+        def total(operand: int) -> Tensor:
+            terms = [self._term(term, [*values], operand) for term in self.terms]
+            return functools.reduce(torch.add, terms)
+
+        return total(self.wanted) if isinstance(self.wanted, int) else [*map(total, self.wanted)]
+
+    def _term(self, term: Term, values: list[Tensor], operand: int) -> Tensor:
+        masks = [] if self.mask is None else [values[self.mask]]
+        present = presence(masks, self._value(values) if term.skips_nan else None)
+        if self.is_differentiated:
+            values = [where_present(value, present) for value in values]
+        value, pull_back = self._with_derivative(values, operand)
+        (result,) = pull_back(term.formula(value, *[values[i] for i in term.arguments]))
+        return result if present is None else result.where(present, 0)
+
+    def _operands(self, values: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(values, self.casts, strict=False)
+        return [x if cast is None else x.to(cast).to(dtypes.working(cast)) for x, cast in pairs]
+
+    def _value(self, values: Sequence[Tensor]) -> Tensor:
+        operands = self._operands(values)
+        if self.map is None:
+            return operands[0] if operands else values[0]
+        if self.map.is_jit:
+            return call_jit(self.map.function, operands, self.mapped)
+        return self.map.function(*operands).to(self.mapped)
+
+    def _with_derivative(self, values: list[Tensor], operand: int) -> tuple[Tensor, Any]:
+        if self.map is None:
+            return self._value(values), lambda term: (term,)
+        if self.map.derivative is not None:
+            position = operand if len(self.casts) > 1 else None
+            operands = self._operands(values)
+            partial = call_jit(self.map.derivative, operands, self.mapped, position)
+            return self._value(values), lambda term: (term * partial,)
+        before, after = values[:operand], values[operand + 1 :]
+        value, pull_back = torch.func.vjp(
+            lambda x: self._value([*before, x, *after]), values[operand]
+        )[:2]
+        return value, lambda term: pull_back(term.to(self.mapped))
 
 
-@triton.jit
-def chain_rule(values: tl.tuple, CHAIN: tl.constexpr) -> tl.tuple:
-    operands: tl.tuple = ()
-    for i in tl.static_range(len(CHAIN.casts)):
-        operands += (_cast(values[i], static(CHAIN.casts[i])),)
-    if CHAIN.map is not None:
-        value = convert(CHAIN.map(*_of_one_shape(operands)), static(CHAIN.mapped))
-    else:
-        value = operands[0] if len(operands) > 0 else values[0]
-    results: tl.tuple = ()
-    for j in tl.static_range(len(CHAIN.wanted)):
-        partial = 1
-        if CHAIN.map is not None:
-            partial = _pick(CHAIN.derivative(*_of_one_shape(operands)), static(CHAIN.wanted[j]))
-        total = _term(value, partial, values, static(CHAIN.terms[0]))
-        for i in tl.static_range(1, len(CHAIN.terms)):
-            total = total + _term(value, partial, values, static(CHAIN.terms[i]))
-        if CHAIN.mask is not None:
-            total = tl.where(values[CHAIN.mask] != 0, total, 0)
-        results += (total,)
-    return results
+def presence(masks: Sequence[Tensor], skipped_if_nan: Tensor | None) -> Tensor | None:
+    tests = [
+        *map(Tensor.bool, masks),
+        *([] if skipped_if_nan is None else [~skipped_if_nan.isnan()]),
+    ]
+    return functools.reduce(torch.logical_and, tests) if tests else None
 
 
-@triton.jit
-def chain_rule_for_one(values: tl.tuple, CHAIN: tl.constexpr) -> tl.tensor:
-    return chain_rule(values, CHAIN)[0]
-
-
-@triton.jit
-def _term(value: tl.tensor, partial: tl.tensor, values: tl.tuple, TERM: tl.constexpr) -> tl.tensor:
-    arguments: tl.tuple = (value,)
-    for i in tl.static_range(len(TERM.arguments)):
-        arguments += (values[TERM.arguments[i]],)
-    if TERM.state_size is None:
-        term = TERM.formula(*arguments) * partial
-    else:
-        arguments = _of_one_shape(arguments)
-        state = arguments[4:] if TERM.state_size else arguments[4]
-        partials = TERM.formula(arguments[0], arguments[2], state, arguments[3])
-        term = arguments[1] * _pick(partials, static(TERM.of_result)) * partial
-    return tl.where(value != value, 0, term) if TERM.skips_nan else term
-
-
-@triton.jit
-def _of_one_shape(tiles: tl.tuple) -> tl.tuple:
-    """A user's function gets whole tiles. A formula's run once for all that share them."""
-    whole = tiles[0]
-    for i in tl.static_range(1, len(tiles)):
-        whole = tl.broadcast(whole, tiles[i])[0]
-    return [tl.broadcast(tile, whole)[0] for tile in tiles]
-
-
-@triton.jit
-def _cast(value: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
-    if ELEMENT is None:
-        return value
-    else:
-        return convert(value, ELEMENT)
-
-
-@triton.jit
-def _pick(partials: tl.tuple, POSITION: tl.constexpr) -> tl.tensor:
-    if POSITION is None:
-        return partials
-    else:
-        return partials[POSITION]
+def where_present(tensor: Tensor, present: Tensor | None) -> Tensor:
+    """An inf or NaN that is made and then dropped would still spoil the next derivative."""
+    return tensor if present is None else tensor.where(present, tensor.new_ones(()))

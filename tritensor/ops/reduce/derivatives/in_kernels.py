@@ -7,9 +7,8 @@ import torch
 from tritensor.core import dtypes
 from tritensor.core.operation import Audience
 from tritensor.core.tensors import TensorSpec, layout_of
-from tritensor.jit.elements import Element
 from tritensor.ops.reduce.broadcast.operation import Broadcast
-from tritensor.ops.reduce.derivatives.chain import Chain, Term, chain_rule, chain_rule_for_one
+from tritensor.ops.reduce.derivatives.chain import Chain, Term
 from tritensor.ops.reduce.derivatives.values import ResultDerivative, Terms, Values
 from tritensor.ops.reduce.problem.maps import Map
 from tritensor.reducers.definition import NUMBERS
@@ -35,8 +34,7 @@ def _broadcast(values: Values, terms: Terms, operands: Sequence[int]) -> Sequenc
     inputs += [gradient for _, gradient in terms] + [record.results[read] for read in reads]
     results = (record.input_specs[operand] for operand in operands)
     operation = Broadcast(
-        chain_rule,
-        _chain(values, terms, [*reads, *NUMBERS], operands),
+        _chain(values, terms, [*reads, *NUMBERS], tuple(operands)),
         values.shape,
         values.reduction.axes,
         (*labels, *[labelling.output] * (len(inputs) - len(labels))),
@@ -69,7 +67,7 @@ def _sum(values: Values, terms: Terms, operand: int, dtype: torch.dtype, **field
     reads, factors = _reads(terms), [factor for _, factor in terms]
     inputs = [*values.operands(terms), *values.masks, *factors]
     inputs += [values.as_read(read, factors[0]) for read in reads]
-    map = Map(chain_rule_for_one, context=_chain(values, terms, reads, [operand]))
+    map = Map(_chain(values, terms, reads, operand))
     return values.record.graph.apply(values.sum(dtype, map=map, **fields), inputs)[0]
 
 
@@ -84,7 +82,7 @@ def _reads(terms: Terms) -> list[int | str]:
 
 
 def _chain(
-    values: Values, terms: Terms, reads: Sequence[int | str], wanted: Sequence[int]
+    values: Values, terms: Terms, reads: Sequence[int | str], wanted: int | tuple[int, ...]
 ) -> Chain:
     """For values that come as the operands, the mask, the terms' factors, and `reads`."""
     reduction, count = values.reduction, len(values.operands(terms))
@@ -92,20 +90,14 @@ def _chain(
 
     def term(position: int, each: ResultDerivative) -> Term:
         places = (first_factor + len(terms) + reads.index(read) for read in each.derivative.reads)
-        fields = each.derivative.formula, (first_factor + position, *places), each.skips_nan
-        if (reducer := each.reducer) is None:
-            return Term(*fields)
-        state_size = len(reducer.parts) * isinstance(reducer.identity, tuple)
-        return Term(*fields, state_size, each.position if len(reducer.result_dtypes) > 1 else None)
+        return Term(each.derivative.formula, (first_factor + position, *places), each.skips_nan)
 
-    casts = map(reduction.cast_of, values.record.dtypes[:count])
-    function, derivative, *_ = reduction.map or (None, None)
     return Chain(
         tuple(term(position, each) for position, (each, _) in enumerate(terms)),
-        tuple(None if dtype is None else Element(dtype) for dtype in casts),
-        Element(values.dtype),
+        tuple(map(reduction.cast_of, values.record.dtypes[:count])),
+        values.dtype,
         count if values.masks else None,
-        function,
-        derivative,
-        tuple(operand if count > 1 else None for operand in wanted),
+        reduction.map,
+        wanted,
+        values.record.audience is Audience.AUTOGRAD,
     )

@@ -1,17 +1,15 @@
 """Derivatives of built-in statistics, as torch operations."""
 
-import functools
 import math
 from collections.abc import Callable
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from tritensor.core import dtypes
 from tritensor.core.operation import Audience, in_kind_of
+from tritensor.ops.reduce.derivatives.chain import presence, where_present
 from tritensor.ops.reduce.derivatives.values import ResultDerivative, Terms, Values
-from tritensor.reducers.in_torch import in_torch
 from tritensor.reducers.moments import gradient_of_mean
 from tritensor.reducers.sums import gradient_of_sum
 
@@ -77,19 +75,13 @@ def _evaluate(
     if term.reads_value and values.reduction.dtype is not None:
         x = x.to(values.reduction.dtype)
     x, g = (tensor.to(dtypes.working(tensor.dtype)) for tensor in (x, g))
-    tests = [*map(Tensor.bool, masks), *([~x.isnan()] if term.skips_nan else [])]
-    present = functools.reduce(torch.logical_and, tests) if tests else None
-
-    def where_present(tensor: Tensor) -> Tensor:
-        """An inf or NaN that is made and then dropped would still spoil the next derivative."""
-        return tensor if present is None else tensor.where(present, 1)
-
-    formula, x = derivative.formula, where_present(x)
+    present = presence(masks, x if term.skips_nan else None)
+    formula, x = derivative.formula, where_present(x, present)
     if derivative.in_torch is not None:
         formula, reads = derivative.in_torch(_Slices(values, present), x, *reads)
     if is_gradient and derivative.is_holomorphic:
         x, reads = x.conj(), tuple(map(Tensor.conj, reads))
-    result = in_torch(formula)(x, *map(where_present, (g, *reads)))
+    result = formula(x, *[where_present(tensor, present) for tensor in (g, *reads)])
     return (result if present is None else result.where(present, 0)).expand(values.shape)
 
 

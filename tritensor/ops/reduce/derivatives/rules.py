@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tritensor.core import dtypes
 from tritensor.core.operation import Audience, Dtypes, MissingDerivativeError, Record
+from tritensor.core.tensors import TensorSpec
 from tritensor.ops.reduce.arguments import ReduceArguments
 from tritensor.ops.reduce.derivatives import in_kernels, in_torch
 from tritensor.ops.reduce.derivatives.values import ResultDerivative, Values
@@ -22,7 +23,7 @@ def has_derivative(reduction: ReduceArguments, inputs: Dtypes) -> bool:
 
 
 def require_derivative(reduction: ReduceArguments, inputs: Dtypes) -> None:
-    if reduction.map and reduction.map.context is not None:
+    if reduction.map and reduction.map.is_chain_rule:
         return  # torch.func records every gradient, in case a second derivative is asked for.
     _require_formulas(reduction, _derivatives(reduction, inputs))
     if _has_users_function(reduction) and any(dtype.is_complex for dtype in inputs):
@@ -62,6 +63,8 @@ def pull_back(
             found = {0: expanded}
         elif runs_in_torch:
             found = {0: in_torch.pull_back(values, given)}
+        elif _needs_stored_values(values):
+            return _through_stored_values(values, gradients, wanted)
         else:
             found = in_kernels.pull_back(values, given, operands)
     return [found.get(operand) for operand in range(len(wanted))]
@@ -85,10 +88,36 @@ def push_forward(
     return pushed
 
 
+def _needs_stored_values(values: Values) -> bool:
+    """Whether a second derivative of a statistic of a map would read whole slices."""
+    reduction = values.reduction
+    is_traced = reduction.map is not None and reduction.map.is_traced
+    reads_slices = any(each.derivative.in_torch for each in values.derivatives)
+    return is_traced and reads_slices and values.record.audience is Audience.AUTOGRAD
+
+
+def _through_stored_values(
+    values: Values, gradients: Sequence[int | None], wanted: Sequence[bool]
+) -> list[int | None]:
+    record, count, map = values.record, values.operand_count, values.reduction.map
+    assert map is not None
+    mapping = values.sum(values.dtype, axes=(), map=map._replace(dtype=values.dtype))
+    stored = record.graph.apply(mapping, record.inputs[:count])
+    spec = TensorSpec(values.shape, (0,) * len(values.shape), values.dtype)
+    of_statistics = record._replace(
+        input_specs=[spec, *record.input_specs[count:]], inputs=[*stored, *values.masks]
+    )
+    statistics = values.reduction._replace(map=None, dtype=None)
+    by_values = pull_back(statistics, of_statistics, gradients, [True])
+    masked = mapping._replace(masked=values.reduction.masked)
+    return pull_back(masked, record._replace(results=stored), by_values, wanted)
+
+
 def _values(reduction: ReduceArguments, record: Record) -> Values:
-    if reduction.map and reduction.map.context is not None:
+    if reduction.map and reduction.map.is_chain_rule and not reduction.map.is_traced:
         raise NotImplementedError(
-            "your own map, reducer or epilogue has a first derivative only, but a second is needed"
+            "a @triton.jit map, reducer or epilogue has a first derivative only, but a second is "
+            "needed: write a map or an epilogue in plain torch"
         )
     derivatives = [*_derivatives(reduction, record.dtypes)]
     _require_formulas(reduction, derivatives)
@@ -112,13 +141,12 @@ def _derivatives(reduction: ReduceArguments, inputs: Dtypes) -> Iterator[ResultD
                     derivative._replace(reads=reads),
                     definition.statistic.skips_nan or any(s.skips_nan for s in definition.saved),
                     statistic if isinstance(statistic, Reducer) else None,
-                    i,
                 )
 
 
 def _require_formulas(reduction: ReduceArguments, derivatives: Iterable[ResultDerivative]) -> None:
-    if reduction.map is not None and reduction.map.derivative is None:
-        raise MissingDerivativeError(reduction.map.function.__name__, "pass derivative=")
+    if reduction.map is not None and reduction.map.is_jit and reduction.map.derivative is None:
+        raise MissingDerivativeError(reduction.map.name, "pass derivative=")
     for each in derivatives:
         if each.reducer is not None and each.reducer.derivative is None:
             name = f"the reducer that combines by {each.reducer.combine.__name__}"

@@ -23,8 +23,6 @@ class ResultDerivative(NamedTuple):
     skips_nan: bool
     reducer: Reducer | None
     """If it is a user's."""
-    position: int
-    """Among the results of its statistic."""
 
     @property
     def reads_value(self) -> bool:

@@ -23,7 +23,6 @@ class Inputs(Static):
     casts: tuple[Element | None, ...]
     map: triton.JITFunction | None
     mapped_cast: Element | None
-    context: Static | None
 
 
 class Run(NamedTuple):
@@ -80,8 +79,6 @@ def load_chunk(
         values = values[:-1]
     if INPUTS.map is None:
         return values[0], selected
-    elif INPUTS.context is not None:
-        return INPUTS.map(values, static(INPUTS.context)), selected
     elif INPUTS.mapped_cast is not None:
         return convert(INPUTS.map(*values), static(INPUTS.mapped_cast)), selected
     else:

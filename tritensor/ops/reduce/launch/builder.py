@@ -144,7 +144,6 @@ def _inputs(problem: Reduction, is_dense: tuple[bool, ...], device: Device) -> I
         tuple(None if dtype is None else Element(dtype) for dtype in casts),
         computation.map,
         None if computation.mapped_cast is None else Element(computation.mapped_cast),
-        computation.context,
     )
 
 

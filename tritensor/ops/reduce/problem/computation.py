@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import torch
 import triton
 
-from tritensor.jit.static import Static
 from tritensor.reducers.reducer import Parameters, Statistic
 
 # Padding lanes number positions past the last, and the largest int32 means "no index".
@@ -27,13 +26,11 @@ class Computation:
     map: triton.JITFunction | None = None
     masked: bool = False
     epilogue: triton.JITFunction | None = None
-    context: Static | None = None
-    """If given, the map is called as `map(values, context)`."""
     is_unfinished: bool = False
     """Whether the results are the parts of the states."""
     is_invariant: bool = False
     is_mapped_again: bool = False
-    """Whether a derivative will compare saved results with values that it maps itself."""
+    """Whether a derivative compares saved results with values that it maps itself."""
     mapped_cast: torch.dtype | None = None
     """Of what the map returns."""
     parameters: Parameters = _NO_PARAMETERS
@@ -43,7 +40,7 @@ class Computation:
     @property
     def rounds_alike(self) -> bool:
         """Whether different kernels must round alike. A derivative compares what two computed."""
-        return self.is_invariant or self.is_mapped_again or self.context is not None
+        return self.is_invariant or self.is_mapped_again
 
     @functools.cached_property
     def states(self) -> tuple[Statistic, ...]:

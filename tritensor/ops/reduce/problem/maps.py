@@ -1,23 +1,56 @@
 """A reduction's map, the dtypes that go into it, and the dtype that comes out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
 
 from tritensor.core import dtypes
 from tritensor.jit.returns import returned_dtype
-from tritensor.jit.static import Static
+from tritensor.jit.tracing.lowering import lower
+from tritensor.jit.tracing.recording import Formula
+from tritensor.reducers.reducer import require_jit
 
 
 class Map(NamedTuple):
-    function: triton.JITFunction
+    function: Any
+    """A `@triton.jit` function, a `Formula`, or the chain rule."""
     derivative: triton.JITFunction | None = None
+    """That of a `@triton.jit` function."""
     dtype: torch.dtype | None = None
-    """That of the values, after a user's map."""
-    context: Static | None = None
-    """Of a derivative's map. `dtype=` is then the result's alone, and no input is cast."""
+    """That of the values. The chain rule has none: `dtype=` is then the result's alone, and no
+    input is cast."""
+
+    @property
+    def is_jit(self) -> bool:
+        return isinstance(self.function, triton.KernelInterface)
+
+    @property
+    def is_chain_rule(self) -> bool:
+        return self.dtype is None
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether torch's autograd can differentiate it."""
+        return self.function.has_derivative if self.is_chain_rule else not self.is_jit
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__ if self.is_jit else self.function.name
+
+
+def checked_function(function: Any, derivative: Any, role: str) -> Any:
+    """A call's map or epilogue. Only a `@triton.jit` function may come with its derivative."""
+    is_jit = isinstance(function, triton.KernelInterface)
+    if derivative is not None:
+        require_jit(derivative, "derivative")
+        if not is_jit or len(derivative.arg_names) != len(function.arg_names):
+            raise TypeError(
+                f"derivative={derivative.__name__} needs a @triton.jit function as {role}=, and "
+                "must take the same arguments"
+            )
+    return function if is_jit or function is None else Formula(*function)
 
 
 def widened(operand: torch.dtype, wanted: torch.dtype | None) -> torch.dtype | None:
@@ -36,19 +69,23 @@ def inexact(operands: Sequence[torch.dtype]) -> torch.dtype | None:
 
 
 def mapped_dtype(
-    map: triton.JITFunction,
-    operands: Sequence[torch.dtype],
-    wanted: torch.dtype | None,
-    has_derivative: bool,
+    map: Map, operands: Sequence[torch.dtype], numbers: Sequence[int], wanted: torch.dtype | None
 ) -> torch.dtype:
-    """`dtype=`, or else what the map returns; but half inputs give half results."""
-    seen = tuple(widened(each, wanted) or dtypes.working(each) for each in operands)
-    returned, precision = returned_dtype(map, seen), inexact(operands)
+    """`dtype=`, or else what the map returns; but half inputs give half results.
+
+    The operands at `numbers` were Python numbers, which have no precision of their own.
+    """
+    seen = tuple(widened(each, wanted) or each for each in operands)
+    if map.is_jit:
+        returned = returned_dtype(map.function, tuple(dtypes.working(each) for each in seen))
+    else:
+        returned = lower(map.function, seen).dtype
+    precision = inexact([dtype for i, dtype in enumerate(operands) if i not in numbers])
     if wanted is not None:
         if returned.is_complex and not wanted.is_complex:
-            raise RuntimeError(f"{map.__name__} returns complex numbers, but dtype={wanted}")
+            raise RuntimeError(f"{map.name} returns complex numbers, but dtype={wanted}")
         return wanted
-    if precision is None or (dtypes.is_integral(returned) and not has_derivative):
+    if precision is None or (dtypes.is_integral(returned) and map.derivative is None):
         return returned
     if returned.to_real() == torch.float64:
         return returned

@@ -57,12 +57,13 @@ def ldexp(x: tl.tensor, exponent: tl.tensor) -> tl.tensor:
     """x * 2**exponent, through three factors that are each finite, so that zero stays zero."""
     MOST: tl.constexpr = 3 * (x.dtype.exponent_bias - 1)
     exponent = tl.minimum(tl.maximum(exponent, -MOST), MOST).to(tl.int32)
-    third = _power_of_2(exponent // 3, x.dtype)
-    return x * third * third * _power_of_2(exponent - exponent // 3 * 2, x.dtype)
+    third = power_of_2(exponent // 3, x)
+    return x * third * third * power_of_2(exponent - exponent // 3 * 2, x)
 
 
 @triton.jit
-def _power_of_2(exponent: tl.tensor, TYPE: tl.constexpr) -> tl.tensor:
+def power_of_2(exponent: tl.tensor, like: tl.tensor) -> tl.tensor:
+    TYPE: tl.constexpr = like.dtype
     BITS: tl.constexpr = tl.int32 if TYPE.primitive_bitwidth == 32 else tl.int64
     biased = (exponent + TYPE.exponent_bias).to(BITS)
     return (biased << TYPE.fp_mantissa_width).to(TYPE, bitcast=True)
@@ -162,9 +163,3 @@ def is_infinite(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def sign(x: tl.tensor) -> tl.tensor:
     return tl.where(x > 0, 1, tl.where(x < 0, -1, 0))
-
-
-@triton.jit
-def evenly(g: tl.tensor, count: tl.tensor) -> tl.tensor:
-    """One share of g. A slice without values has no gradient, and its tangent must stay 0."""
-    return divide(g, tl.where(count == 0, 1, count))

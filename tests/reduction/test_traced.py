@@ -14,7 +14,7 @@ from tritensor.engine.explaining import problems_of
 
 UNARY = (
     "abs acos acosh asin asinh atan atanh ceil cos cosh erf erfc erfinv exp exp2 expm1 floor frac "
-    "isfinite isinf isnan lgamma log log10 log1p log2 logit nan_to_num neg reciprocal relu round "
+    "isfinite isinf isnan lgamma log log10 log1p log2 logit neg reciprocal relu round "
     "rsqrt sigmoid sign signbit sin sinh sqrt square tan tanh trunc"
 )
 BINARY = "atan2 copysign div fmax fmin fmod hypot logaddexp maximum minimum pow remainder xlogy"
@@ -24,6 +24,7 @@ FUNCTIONS = {
     **{name: getattr(torch, name) for name in BINARY.split()},
     **{name: lambda x, y, name=name: getattr(F, name)(x) for name in ACTIVATIONS.split()},
     "clamp": lambda x, y: x.clamp(-1, 2),
+    "nan_to_num": lambda x, y: x.nan_to_num(1, 2, 3),
     "conditions": lambda x, y: torch.where((x > 0) & ~(y <= 1) | (x == y), x, -0.0),
     "floor division": lambda x, y: x // y,
     "huber": lambda x, y: F.huber_loss(x, y, reduction="none"),
@@ -47,6 +48,7 @@ def each(function, *inputs):
 def test_each_operation_is_torchs(name, dtype):
     x, y = (t.contiguous() for t in torch.meshgrid(*[tensor(VALUES, dtype)] * 2, indexing="ij"))
     expected = FUNCTIONS[name](wide(x).clone(), wide(y).clone())
+    expected = expected.where(expected.to(dtype).isfinite(), expected * math.inf).to(expected)
     found = each(FUNCTIONS[name], x, y)
     assert found.dtype == FUNCTIONS[name](x.clone(), y).dtype
     # exp(20) is sensitive to one rounding of its argument by twenty of its own.
@@ -59,7 +61,7 @@ def test_each_operation_is_torchs(name, dtype):
     [
         lambda x, y: x * y + 3,
         lambda x, y: x // y - x % y,
-        lambda x, y: (x ^ y) >> 1 | ~x & 5,
+        lambda x, y: x ^ y | ~x & 5,
         lambda x, y: (x > y) + (x == 0),
         lambda x, y: -(x.abs() ** 2),
         lambda x, y: x / y,

@@ -30,7 +30,7 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
     """x * 2**exponent, through three factors that are each finite, so that zero stays zero."""
-    most, like = 3 * _largest_exponent(x), x.detach().real
+    most, like = 3 * _largest_exponent(x), x.real
     exponent = exponent.clamp(-most, most)
     third = exponent.div(3, rounding_mode="floor")
     half = (exponent - third).div(2, rounding_mode="floor")

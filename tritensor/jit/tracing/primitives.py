@@ -17,7 +17,7 @@ from tritensor.jit.elements import convert, negate
 from tritensor.jit.static import static
 
 _OPERATORS = {
-    **{"add": "+", "sub": "-", "mul": "*", "shift_left": "<<", "shift_right_arithmetic": ">>"},
+    **{"add": "+", "sub": "-", "mul": "*"},
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
     **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
 }
@@ -56,7 +56,7 @@ _LIBDEVICES = {
 _OF_NUMBERS = {
     **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _OPERATORS.items()},
     **{name: f"tl.{name}({{all}})" for name in _TRITONS.split()},
-    **{name: f"{name}({{all}})" for name in ("maximum", "minimum")},
+    **{name: f"{name}(*of_one_shape(({{all}})))" for name in ("maximum", "minimum")},
     "bitwise_not": "~{0}",
     "sign": "({0} > 0).to({0}.dtype) - ({0} < 0).to({0}.dtype)",
 }

@@ -22,7 +22,7 @@ Argument = tuple[str, Any]
 Step = tuple[str, tuple[Argument, ...], tuple[tuple[str, Argument], ...]]
 """A function's full name, its arguments, and its keywords."""
 
-_ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
+_ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor"
 _OTHER_OPERATORS = "neg pos abs invert lt le gt ge eq ne"
 
 

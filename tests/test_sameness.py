@@ -205,9 +205,10 @@ def test_a_tensor_given_for_a_number_is_read_at_every_call():
         assert tt.sum(x, 0, keepdim).dim() == value
 
 
-def test_the_sign_of_a_zero_is_kept(interface):
+@pytest.mark.parametrize("earlier", [(), (2.0, 4.0)], ids=["constant", "symbolic"])
+def test_the_sign_of_a_zero_is_kept(interface, earlier):
     function, x = interface(lambda x, initial: tt.amax(x, initial=initial)), tensor([-1, -2])
-    for initial in (0.0, -0.0, 0, -0.0, -0.5, 0.0, -0.0):
+    for initial in (*earlier, -0.0, 0.0, 0, -0.0, -0.5, 0.0, -0.0):
         assert repr(function(x, initial).item()) == repr(float(initial))
 
 

@@ -21,12 +21,18 @@ def guarded_text(value: Any, spell: Callable[[Any], str]) -> str:
 
 
 def _set_text(context: ComptimeContext) -> None:
-    local = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().symbolic_locals
+    translator = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    local = translator.symbolic_locals
     variable, spell = local["value"].realize(), local["spell"].as_python_constant()
     if isinstance(variable, TritonKernelVariable):
         text = spell(variable.kernel)
     elif isinstance(variable, variables.SymNodeVariable):
-        text = spell(variable.evaluate_expr())
+        # A symbol has lost the sign, which the graph's example of that input still has.
+        inputs = {
+            getattr(arg.source, "base", arg.source): arg for arg in translator.output.graphargs
+        }
+        given = variable.source and inputs.get(variable.source)
+        text = spell(float(given.example) if given else variable.evaluate_expr())
     elif not isinstance(variable, variables.UserDefinedObjectVariable):
         text = spell(variable.as_python_constant())
     elif variable.source is None:

@@ -27,12 +27,10 @@ def _set_text(context: ComptimeContext) -> None:
     if isinstance(variable, TritonKernelVariable):
         text = spell(variable.kernel)
     elif isinstance(variable, variables.SymNodeVariable):
-        # A symbol has lost the sign, which the graph's example of that input still has.
-        inputs = {
-            getattr(arg.source, "base", arg.source): arg for arg in translator.output.graphargs
-        }
-        given = variable.source and inputs.get(variable.source)
-        text = spell(float(given.example) if given else variable.evaluate_expr())
+        # A symbol has lost the sign, which the frame's own value still has.
+        scope = {"G": translator.output.global_scope, "L": translator.output.local_scope}
+        source = variable.source
+        text = spell(source.get_value(scope, {}, {}) if source else variable.evaluate_expr())
     elif not isinstance(variable, variables.UserDefinedObjectVariable):
         text = spell(variable.as_python_constant())
     elif variable.source is None:

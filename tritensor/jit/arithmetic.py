@@ -1,4 +1,4 @@
-"""Scalar arithmetic that several reducers need, on real tiles and on complex pairs."""
+"""Scalar arithmetic that several kernels need, on real tiles and on complex pairs."""
 
 import triton
 import triton.language as tl
@@ -54,8 +54,8 @@ def frexp(value: Value) -> tl.tuple:
 
 @triton.jit
 def ldexp(x: tl.tensor, exponent: tl.tensor) -> tl.tensor:
-    """x * 2**exponent, through three factors that are each finite, so that zero stays zero."""
-    MOST: tl.constexpr = 3 * (x.dtype.exponent_bias - 1)
+    """x * 2**exponent, through three factors that are each normal, so that 0 and inf stay so."""
+    MOST: tl.constexpr = 3 * (x.dtype.exponent_bias - 1) - 2  # The last takes the remainder.
     exponent = tl.minimum(tl.maximum(exponent, -MOST), MOST).to(tl.int32)
     third = power_of_2(exponent // 3, x)
     return x * third * third * power_of_2(exponent - exponent // 3 * 2, x)

@@ -29,14 +29,18 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
-    """x * 2**exponent, through three factors that are each finite, so that zero stays zero."""
-    most, like = 3 * _largest_exponent(x), x.real
+    """As `arithmetic.ldexp`, which autograd could not differentiate."""
+    most, like = 3 * _largest_exponent(x) - 2, x.real
     exponent = exponent.clamp(-most, most)
-    third = exponent.div(3, rounding_mode="floor")
-    half = (exponent - third).div(2, rounding_mode="floor")
-    for part in (third, half, exponent - third - half):
-        x = x * _power_of_2(part, like)
-    return x
+    third = exponent.div(3, rounding_mode="trunc")
+    factor = _power_of_2(third, like)
+    return x * factor * factor * _power_of_2(exponent - 2 * third, like)
+
+
+def over(x: Tensor, divisor: Tensor) -> Tensor:
+    """By two products, for a divisor that a slice shares and whose inverse could overflow."""
+    mantissa, exponent = frexp(divisor)
+    return x * _power_of_2(-exponent, divisor) * mantissa.reciprocal()
 
 
 def _power_of_2(exponent: Tensor, like: Tensor) -> Tensor:

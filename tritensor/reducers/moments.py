@@ -159,7 +159,7 @@ def _gradient_of_deviation(
     correction: Tensor,
 ) -> Tensor:
     half = x * 0.5 - anchor * 0.5 - offset * 0.5  # The whole distance could overflow.
-    ratio = half / torch.where(deviation == 0, math.inf, deviation * 0.5)
+    ratio = formulas.over(half, torch.where(deviation == 0, math.inf, deviation * 0.5))
     return g / _freedom(count, correction) * ratio
 
 

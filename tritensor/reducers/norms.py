@@ -55,9 +55,7 @@ def _inverse_and_root(state: State, count: tl.tensor) -> tl.tuple:
 
 
 def _gradient_of_length(x: Tensor, g: Tensor, inverse: Tensor, root: Tensor) -> Tensor:
-    return torch.where(
-        root == 0, 0, g * (x * inverse * torch.where(root == 0, 1, root).reciprocal())
-    )
+    return torch.where(root == 0, 0, g * (x * inverse * root.where(root != 0, 1).reciprocal()))
 
 
 def _gradient_of_root(x: Tensor, g: Tensor, inverse: Tensor, root: Tensor) -> Tensor:
@@ -125,9 +123,7 @@ def _gradient_of_power_norm(
     """(|x| / norm) ** (order - 1)."""
     is_flat = (x == 0) | (peak == 0)
     share = _log2_ratio(torch.where(is_flat, 1, x).abs(), torch.where(is_flat, 1, peak)) - excess
-    root = torch.exp2(
-        torch.where(is_flat, 0, share) * (order - 1) * 0.5
-    )  # A GPU's has no subnormals.
+    root = (share.where(~is_flat, 0) * (order - 1) * 0.5).exp2()  # A GPU's has no subnormals.
     return torch.where(is_flat, 0, g * x.sgn() * root * root)
 
 

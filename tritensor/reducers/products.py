@@ -111,7 +111,9 @@ def _lift_singularities(size: tl.tensor, index: tl.tensor) -> State:
 def _others(x: Tensor, g: Tensor, mantissa: Tensor, exponent: Tensor, singular: Tensor) -> Tensor:
     """g times the other values, from all regular factors and the others' singular ones."""
     x_mantissa, x_exponent = formulas.frexp(_regular_factor(x))
-    return formulas.ldexp(g * singular * (mantissa / x_mantissa), exponent - x_exponent)
+    return formulas.ldexp(
+        g * singular * (mantissa * x_mantissa.reciprocal()), exponent - x_exponent
+    )
 
 
 def _gradient(
@@ -123,8 +125,8 @@ def _gradient(
     infinities: Tensor,
 ) -> Tensor:
     """From how many values are singular, which is enough for a first derivative."""
-    vanishing = torch.where(zeros > torch.where(x == 0, 1, 0), 0.0, 1.0)
-    diverging = torch.where(infinities > torch.where(x.isinf(), 1, 0), math.inf, 1.0)
+    vanishing = torch.where(zeros > (x == 0), 0.0, 1.0)
+    diverging = torch.where(infinities > x.isinf(), math.inf, 1.0)
     return _others(x, g, mantissa, exponent, vanishing * diverging)
 
 

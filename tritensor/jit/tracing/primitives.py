@@ -22,36 +22,11 @@ _OPERATORS = {
     **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
 }
 _TRITONS = "abs cos erf exp exp2 log log2 sin where"
-_LIBDEVICES = {
-    **{"round": "rint", "erf_inv": "erfinv"},
-    **{
-        name: name
-        for name in [
-            "acos",
-            "acosh",
-            "asin",
-            "asinh",
-            "atan",
-            "atan2",
-            "atanh",
-            "ceil",
-            "cosh",
-            "erfc",
-            "expm1",
-            "floor",
-            "fmod",
-            "hypot",
-            "lgamma",
-            "log10",
-            "log1p",
-            "pow",
-            "sinh",
-            "tan",
-            "tanh",
-            "trunc",
-        ]
-    },
-}
+_LIBDEVICES_OWN = (
+    "acos acosh asin asinh atan atan2 atanh ceil cosh erfc expm1 floor fmod hypot lgamma log10 "
+    "log1p pow sinh tan tanh trunc"
+)
+_LIBDEVICES = {"round": "rint", "erf_inv": "erfinv"} | {n: n for n in _LIBDEVICES_OWN.split()}
 
 _OF_NUMBERS = {
     **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _OPERATORS.items()},
@@ -68,7 +43,7 @@ _OF_FLOATS = {
     "fmin": "tl.where(({0} < {1}) | ({1} != {1}), {all})",
     "isfinite": "tl.abs({0}) < float('inf')",
     "neg": "negate({0})",
-    "reciprocal": "divide(tl.full((), 1, {0}.dtype), {0})",
+    "reciprocal": "1 / {0}",  # Within two roundings, and a third as long as `divide`.
     "remainder": "floored(library.fmod({all}), {1})",
     "rsqrt": "divide(tl.full((), 1, {0}.dtype), square_root({0}))",
     "signbit": "{0}.to(tl.int32 if {0}.dtype == tl.float32 else tl.int64, bitcast=True) < 0",
@@ -120,22 +95,10 @@ def _interpreted_library() -> SimpleNamespace:
     return SimpleNamespace(**{k: triton_internals.interpreted(v) for k, v in functions.items()})
 
 
+_HELPERS = convert, static, negate, divide, maximum, minimum, square_root, floored, of_one_shape
 SCOPE = {
     "tl": tl,
     "library": _interpreted_library() if INTERPRETED else libdevice,
-    **{
-        function.__name__: function
-        for function in (
-            convert,
-            static,
-            negate,
-            divide,
-            maximum,
-            minimum,
-            square_root,
-            floored,
-            of_one_shape,
-        )
-    },
+    **{function.__name__: function for function in _HELPERS},
 }
 """What the text may name."""

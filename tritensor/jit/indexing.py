@@ -106,3 +106,16 @@ def add_offsets(a: tl.tuple, b: tl.tuple) -> tl.tuple:
 def whole_vectors(index: tl.tensor, total: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
     """`index < total` for a total that VECTOR divides, in a form that keeps accesses wide."""
     return index < total // VECTOR * VECTOR
+
+
+@triton.jit
+def locate(
+    view: View, corner: tl.tuple, SHAPE: tl.constexpr, VECTOR: tl.constexpr, AXIS: tl.constexpr
+) -> tl.tuple:
+    """Each tensor's offsets for a tile, and a mask that suits vectors along AXIS."""
+    first = corner[1] + tl.arange(0, SHAPE[0])[:, None]
+    second = corner[2] + tl.arange(0, SHAPE[1])[None, :]
+    inside = whole_vectors(first, view.first.total, 1 if AXIS else VECTOR)
+    inside &= whole_vectors(second, view.second.total, VECTOR if AXIS else 1)
+    at = add_offsets(offsets(corner[0], view.batch), offsets(first, view.first))
+    return add_offsets(at, offsets(second, view.second)), inside

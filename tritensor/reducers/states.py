@@ -134,6 +134,15 @@ def write(
     JOB: tl.constexpr,
 ) -> None:
     """Store the results of states that cover `count` values each, or else the states."""
+    store_results(
+        results_of(states, count, parameters, JOB), outputs, offsets, mask, static(JOB.outputs)
+    )
+
+
+@triton.jit
+def results_of(
+    states: tl.tuple, count: tl.tensor, parameters: Parameters, JOB: tl.constexpr
+) -> tl.tuple:
     values: tl.tuple = ()
     if JOB.is_partial:
         for i in tl.static_range(len(states)):
@@ -141,7 +150,7 @@ def write(
     else:
         for i in tl.static_range(len(JOB.finishers)):
             values += _finalise(states[JOB.sources[i]], count, parameters, static(JOB.finishers[i]))
-    store_results(values, outputs, offsets, mask, static(JOB.outputs))
+    return values
 
 
 @triton.jit

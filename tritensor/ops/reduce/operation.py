@@ -15,6 +15,8 @@ from tritensor.engine import dispatch
 from tritensor.ops.reduce.arguments import LENGTH_LIMITS, ReduceArguments
 from tritensor.ops.reduce.derivatives import rules
 from tritensor.ops.reduce.launch import merging
+from tritensor.ops.reduce.pairwise import grouping
+from tritensor.ops.reduce.pairwise.planning import PairwiseProblem
 from tritensor.ops.reduce.planning import ReductionProblem
 from tritensor.ops.reduce.problem import fixed_order
 from tritensor.ops.reduce.problem.reduction import ShardRange, arrange
@@ -49,9 +51,9 @@ class Reduce(ReduceArguments):
         kept = [Axis(shape[i], strides[i] + steps) for i, steps in stored if i is not None]
         reduced = [Axis(shape[i], strides[i]) for i in self.axes]
         fixed = fixed_order.choose(labelling, inputs) if self.is_invariant else None
-        return ReductionProblem(
-            *arrange(inputs, results, kept, reduced, computation, fixed, self.shard)
-        )
+        reduction = arrange(inputs, results, kept, reduced, computation, fixed, self.shard)
+        is_pairwise = self.map is not None and grouping.is_pairwise(reduction)
+        return (PairwiseProblem if is_pairwise else ReductionProblem)(*reduction)
 
     def laid_out(self, layout: Layout) -> Self:
         return self._replace(layout=layout)

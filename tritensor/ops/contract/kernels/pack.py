@@ -5,11 +5,10 @@ import triton.language as tl
 
 from tritensor.jit import memory
 from tritensor.jit.elements import Element
-from tritensor.jit.indexing import View
+from tritensor.jit.indexing import View, locate
 from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import Static, static
 from tritensor.ops.contract.kernels.terms import to_planes
-from tritensor.ops.contract.kernels.tiles import locate
 from tritensor.ops.contract.problem.arithmetic import Arithmetic
 
 

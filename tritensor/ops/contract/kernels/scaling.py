@@ -6,11 +6,10 @@ import triton.language as tl
 from tritensor.jit import memory
 from tritensor.jit.arithmetic import binade, larger_number
 from tritensor.jit.elements import Element, decode
-from tritensor.jit.indexing import View, offsets, whole_vectors
+from tritensor.jit.indexing import View, locate, offsets, whole_vectors
 from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import Static
 from tritensor.ops.contract.kernels.summaries import root_of_scale, summary_offset
-from tritensor.ops.contract.kernels.tiles import locate
 
 _VECTOR = tl.constexpr(8)  # Of terms.
 _LARGEST, _SMALLEST = tl.constexpr(65504.0), tl.constexpr(2.0**-24)  # Of float16.

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from tritensor.jit.arithmetic import add
 from tritensor.jit.elements import Element, encode
-from tritensor.jit.indexing import View, add_offsets, offsets, whole_vectors
+from tritensor.jit.indexing import View, locate
 from tritensor.jit.memory import load
 from tritensor.jit.results import Outputs, store_results
 from tritensor.jit.static import Static, static
@@ -180,19 +180,6 @@ def _load(
     if not OPERAND.is_packed:
         planes = to_planes(planes[0], ELEMENT, ARITHMETIC)
     return planes
-
-
-@triton.jit
-def locate(
-    view: View, corner: tl.tuple, SHAPE: tl.constexpr, VECTOR: tl.constexpr, AXIS: tl.constexpr
-) -> tl.tuple:
-    """Each tensor's offsets for a tile, and a mask that suits vectors along AXIS."""
-    first = corner[1] + tl.arange(0, SHAPE[0])[:, None]
-    second = corner[2] + tl.arange(0, SHAPE[1])[None, :]
-    inside = whole_vectors(first, view.first.total, 1 if AXIS else VECTOR)
-    inside &= whole_vectors(second, view.second.total, VECTOR if AXIS else 1)
-    at = add_offsets(offsets(corner[0], view.batch), offsets(first, view.first))
-    return add_offsets(at, offsets(second, view.second)), inside
 
 
 @triton.jit

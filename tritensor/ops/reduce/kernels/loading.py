@@ -16,13 +16,13 @@ from tritensor.jit.static import Static, static
 
 class Inputs(Static):
     elements: tuple[Element, ...]
-    is_dense: tuple[bool, ...]
-    """For each, whether it moves along the vector axis; otherwise it is broadcast there."""
     has_mask: bool
     """Whether the last input is the `where=` mask."""
     casts: tuple[Element | None, ...]
     map: triton.JITFunction | None
     mapped_cast: Element | None
+    is_dense: tuple[bool, ...] = ()
+    """For each, whether it moves along the vector axis; otherwise it is broadcast there."""
 
 
 class Run(NamedTuple):
@@ -69,11 +69,19 @@ def load_chunk(
     values: tl.tuple = ()
     for i in tl.static_range(len(inputs)):
         stored = _load(inputs[i], offsets[i], needed, run, TILE, INPUTS, i)
-        value = _as_values(decode(stored, static(INPUTS.elements[i])), TILE)
+        values += (_as_values(decode(stored, static(INPUTS.elements[i])), TILE),)
+    return mapped(values, as_chunk(tl.full((), True, tl.int1), TILE), INPUTS)
+
+
+@triton.jit
+def mapped(loaded: tl.tuple, selected: tl.tensor, INPUTS: tl.constexpr) -> tl.tuple:
+    """One value from those of the inputs, and their mask if there is one, or else `selected`."""
+    values: tl.tuple = ()
+    for i in tl.static_range(len(loaded)):
+        value = loaded[i]
         if INPUTS.casts[i] is not None:
             value = convert(value, static(INPUTS.casts[i]))
         values += (value,)
-    selected = as_chunk(tl.full((), True, tl.int1), TILE)
     if INPUTS.has_mask:
         selected = values[-1] != 0
         values = values[:-1]

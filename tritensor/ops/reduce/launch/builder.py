@@ -8,12 +8,11 @@ from tritensor.jit.elements import Element
 from tritensor.jit.indexing import group_argument, sized_integer
 from tritensor.jit.results import Outputs
 from tritensor.ops.reduce.kernels import paths
-from tritensor.ops.reduce.kernels.loading import Inputs, Run
-from tritensor.ops.reduce.launch.job import job_arguments
+from tritensor.ops.reduce.kernels.loading import Run
+from tritensor.ops.reduce.launch.job import inputs_argument, job_arguments
 from tritensor.ops.reduce.launch.merging import Partials, merge_launch
 from tritensor.ops.reduce.plan.access import dense_inputs, vectors_per_run
 from tritensor.ops.reduce.plan.planner import ReductionSchedule
-from tritensor.ops.reduce.problem.reduction import Reduction
 
 _KERNELS = {
     "full": paths.full_kernel,
@@ -96,7 +95,7 @@ def _reduce(
         ),
         "count": sized_integer(values),
         "TILE": plan.tile,
-        "INPUTS": _inputs(problem, is_dense, device),
+        "INPUTS": inputs_argument(problem.inputs, computation, device).having(is_dense=is_dense),
     }
     vectors = (1,) * len(specs)
     if plan.path == "outer":
@@ -131,19 +130,6 @@ def _reduce(
         arguments,
         plan.block_size,
         resident_blocks=int(spends_registers),
-    )
-
-
-def _inputs(problem: Reduction, is_dense: tuple[bool, ...], device: Device) -> Inputs:
-    computation = problem.computation
-    casts = computation.casts + (None,) * (len(problem.inputs) - len(computation.casts))
-    return Inputs(
-        tuple(Element.of(spec, device) for spec in problem.inputs),
-        is_dense,
-        computation.masked,
-        tuple(None if dtype is None else Element(dtype) for dtype in casts),
-        computation.map,
-        None if computation.mapped_cast is None else Element(computation.mapped_cast),
     )
 
 

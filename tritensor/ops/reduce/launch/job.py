@@ -1,9 +1,13 @@
 """Tells a reduction kernel what to compute."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tritensor.core.device import Device
+from tritensor.core.tensors import TensorSpec
+from tritensor.jit.elements import Element
 from tritensor.jit.results import Outputs
+from tritensor.ops.reduce.kernels.loading import Inputs
 from tritensor.ops.reduce.problem.computation import Computation
 from tritensor.reducers.states import Job
 
@@ -20,3 +24,16 @@ def job_arguments(
         device.overlaps_launches,
     )
     return {"parameters": computation.parameters, "JOB": job}
+
+
+def inputs_argument(
+    specs: Sequence[TensorSpec], computation: Computation, device: Device
+) -> Inputs:
+    casts = computation.casts + (None,) * (len(specs) - len(computation.casts))
+    return Inputs(
+        tuple(Element.of(spec, device) for spec in specs),
+        computation.masked,
+        tuple(None if dtype is None else Element(dtype) for dtype in casts),
+        computation.map,
+        None if computation.mapped_cast is None else Element(computation.mapped_cast),
+    )

@@ -78,7 +78,7 @@ def arrange(
 ) -> Reduction:
     """Put axes in memory order. `reduced` comes in logical order, with the inputs' strides."""
     whole = [axis.size for axis in reduced] if shard is None else shard.sizes
-    index_strides = dense_strides(whole[::-1], int(computation.is_indexed))[::-1]
+    index_strides = strides_of_index(whole, computation)
     first_index = None if shard is None else sum(map(operator.mul, shard.starts, index_strides))
     reduced = [
         Axis(axis.size, (*axis.strides, index_stride))
@@ -114,6 +114,11 @@ def arrange(
         fixed=fixed,
         first_index=first_index,
     )
+
+
+def strides_of_index(sizes: Sequence[int], computation: Computation) -> list[int]:
+    """Along the reduced axes in their logical order. They are zeros if no statistic reads it."""
+    return dense_strides(sizes[::-1], int(computation.is_indexed))[::-1]
 
 
 def _fastest(

@@ -9,7 +9,7 @@ import tritensor as tt
 from tritensor.core.program import Descriptor
 from tritensor.engine.explaining import problems_of
 from tritensor.engine.planning import make_plan
-from tritensor.ops.contract.plan.tiling import MAX_PARTIAL_BYTES
+from tritensor.ops.reduce.plan.splitting import MAX_PARTIAL_BYTES
 from tritensor.runtime import launcher
 from tritensor.tools import trials
 

@@ -2,6 +2,8 @@
 
 from tritensor.api.accelerating.block import accelerate
 from tritensor.api.contractions import contract, einsum, matmul, tensordot, transpose
+from tritensor.api.distances import cdist, nearest
+from tritensor.api.losses import linear_cross_entropy
 from tritensor.api.reductions.extrema import (
     amax,
     amin,
@@ -57,10 +59,12 @@ __all__ = [
     "argmin",
     "autotune",
     "batch_invariant",
+    "cdist",
     "contract",
     "count_nonzero",
     "einsum",
     "explain",
+    "linear_cross_entropy",
     "logsumexp",
     "matmul",
     "max",
@@ -75,6 +79,7 @@ __all__ = [
     "nanstd",
     "nansum",
     "nanvar",
+    "nearest",
     "prod",
     "reduce",
     "std",

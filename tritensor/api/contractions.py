@@ -9,6 +9,8 @@ from torch import Tensor
 
 from tritensor.api.docstrings import with_arguments
 from tritensor.api.functions import Function, Input, applied
+from tritensor.api.fusing import Fusion, Semiring, fusion
+from tritensor.api.reductions.common import Dim, Out, Statistics
 from tritensor.compat import torch_internals
 from tritensor.core import scalars
 from tritensor.core.tensors import Layout
@@ -31,13 +33,19 @@ _documented = with_arguments(
         "axes": "NumPy's name for `dims`.",
         "dtype": "The result's, taken straight from the accumulator. It also allows operands of "
         "different dtypes.",
-        "out": "Where to write: a tensor of the result's dtype and any layout.",
+        "out": "Where to write: for each result, a tensor of its dtype and any layout.",
         "epilogue": "A function `(accumulator, *inputs)`, applied to each element before it is "
         "stored: in torch's elementwise operations, or `@triton.jit`.",
         "epilogue_inputs": "Tensors and numbers that broadcast to the result, for the epilogue. "
         "One may be `out` itself.",
         "derivative": "For autograd through a `@triton.jit` epilogue, a second such function that "
         "takes the same arguments and returns the derivative by each.",
+        "semiring": 'Another way to add and multiply: "max-plus", "min-plus", "max-times" or "log".',
+        "reduce": "A statistic's name, a `Reducer`, or several, as `tritensor.reduce` takes them. "
+        "They reduce the product after the epilogue, and it is neither rounded nor stored.",
+        "dim": "The axes of the product that `reduce` takes. None is all of them.",
+        "keepdim": "Whether those stay, with size 1.",
+        "where": "A mask that broadcasts to the product. Where it is zero, `reduce` skips a value.",
     }
 )
 
@@ -47,11 +55,16 @@ def einsum(
     *arguments: Any,
     optimize: paths.Optimize = None,
     dtype: torch.dtype | None = None,
-    out: Tensor | None = None,
+    out: Out = None,
     epilogue: Function | None = None,
     epilogue_inputs: Sequence[Input] = (),
     derivative: triton.JITFunction | None = None,
-) -> Tensor:
+    semiring: Semiring | None = None,
+    reduce: Statistics | None = None,
+    dim: Dim = None,
+    keepdim: bool = False,
+    where: Tensor | None = None,
+) -> Tensor | Any:
     """Einstein summation, as `torch.einsum`, without copies into matrix form.
 
     The result is dense, with its axes in the order that is fastest to write.
@@ -73,6 +86,7 @@ def einsum(
         epilogue,
         epilogue_inputs,
         derivative,
+        fusion(semiring, reduce, dim, keepdim, where),
         optimize,
     )
 
@@ -84,11 +98,16 @@ def contract(
     pairs: Sequence[tuple[int, int]],
     *,
     dtype: torch.dtype | None = None,
-    out: Tensor | None = None,
+    out: Out = None,
     epilogue: Function | None = None,
     epilogue_inputs: Sequence[Input] = (),
     derivative: triton.JITFunction | None = None,
-) -> Tensor:
+    semiring: Semiring | None = None,
+    reduce: Statistics | None = None,
+    dim: Dim = None,
+    keepdim: bool = False,
+    where: Tensor | None = None,
+) -> Tensor | Any:
     """Sum products over pairs of axes. The result has a's other axes, and then b's.
 
     Example:
@@ -105,6 +124,7 @@ def contract(
         epilogue,
         epilogue_inputs,
         derivative,
+        fusion(semiring, reduce, dim, keepdim, where),
     )
 
 
@@ -116,11 +136,16 @@ def tensordot(
     *,
     axes: int | Sequence[Any] | None = None,
     dtype: torch.dtype | None = None,
-    out: Tensor | None = None,
+    out: Out = None,
     epilogue: Function | None = None,
     epilogue_inputs: Sequence[Input] = (),
     derivative: triton.JITFunction | None = None,
-) -> Tensor:
+    semiring: Semiring | None = None,
+    reduce: Statistics | None = None,
+    dim: Dim = None,
+    keepdim: bool = False,
+    where: Tensor | None = None,
+) -> Tensor | Any:
     """Sum products over some axes, as `torch.tensordot`. The result is contiguous."""
     given: Any = dims if axes is None else axes
     if isinstance(given, Tensor):
@@ -140,6 +165,7 @@ def tensordot(
         epilogue,
         epilogue_inputs,
         derivative,
+        fusion(semiring, reduce, dim, keepdim, where),
     )
 
 
@@ -149,11 +175,16 @@ def matmul(
     other: Tensor,
     *,
     dtype: torch.dtype | None = None,
-    out: Tensor | None = None,
+    out: Out = None,
     epilogue: Function | None = None,
     epilogue_inputs: Sequence[Input] = (),
     derivative: triton.JITFunction | None = None,
-) -> Tensor:
+    semiring: Semiring | None = None,
+    reduce: Statistics | None = None,
+    dim: Dim = None,
+    keepdim: bool = False,
+    where: Tensor | None = None,
+) -> Tensor | Any:
     """The matrix product, as `torch.matmul`. Batch axes broadcast without being expanded."""
     return run(
         pairings.of_matmul,
@@ -165,6 +196,7 @@ def matmul(
         epilogue,
         epilogue_inputs,
         derivative,
+        fusion(semiring, reduce, dim, keepdim, where),
     )
 
 
@@ -201,12 +233,13 @@ def run(
     operands: tuple[Tensor, ...],
     layout: Layout | str | None,
     dtype: torch.dtype | None = None,
-    out: Tensor | None = None,
+    out: Out = None,
     epilogue: Function | None = None,
     epilogue_inputs: Sequence[Input] = (),
     derivative: triton.JITFunction | None = None,
+    fused: Fusion | None = None,
     optimize: Any = None,
-) -> Tensor:
+) -> Any:
     if not isinstance(epilogue_inputs, (tuple, list)):
         kind = type(epilogue_inputs).__name__
         raise TypeError(f"epilogue_inputs must be a sequence of tensors, got one {kind}")
@@ -216,7 +249,10 @@ def run(
     if derivative is not None:
         derivative = constant(derivative)
     layout, count = layout if out is None else "given", len(extras)
-    arguments = pairing, axes, layout, allows_tf32(), dtype, epilogue, derivative, count, optimize
+    tf32 = allows_tf32() and not (fused is not None and fused.is_exact)
+    arguments = pairing, axes, layout, tf32, dtype, epilogue, derivative, count, optimize
+    if fused is not None:
+        return fused.run(arguments, (*operands, *extras), out)
     return call(ContractionCall, arguments, (*operands, *extras), out)[0]
 
 

@@ -33,7 +33,7 @@ def _nan_if_none(value: tl.tensor, count: tl.tensor) -> tl.tensor:
 
 
 @triton.constexpr_function
-def _limit(dtype: tl.dtype, largest: bool) -> float:
+def limit_of(dtype: tl.dtype, largest: bool) -> float:
     if dtype.is_floating():
         return math.inf if largest else -math.inf
     return dtype.get_int_max_value() if largest else dtype.get_int_min_value()
@@ -49,7 +49,7 @@ def _just_short_of(best: tl.tensor, LARGEST: tl.constexpr) -> tl.tensor:
     """The neighbouring float on the losing side; for NaN, the infinity that only NaN passes."""
     BITS: tl.constexpr = tl.int32 if best.dtype == tl.float32 else tl.int64
     high = best if LARGEST else negate(best)
-    bits = tl.where(high == 0, _limit(BITS, False), high.to(BITS, bitcast=True))
+    bits = tl.where(high == 0, limit_of(BITS, False), high.to(BITS, bitcast=True))
     below = tl.where(bits < 0, bits + 1, bits - 1).to(best.dtype, bitcast=True)
     below = tl.where(high != high, float("inf"), below)
     return below if LARGEST else negate(below)
@@ -60,8 +60,8 @@ def _fold_indexed(
     values: tl.tensor, indices: tl.tensor, valid: tl.tensor, LARGEST: tl.constexpr
 ) -> State:
     """Finds the value first and its index second, with one comparison for each element."""
-    NONE: tl.constexpr = _limit(indices.dtype, True)
-    worst = tl.full((), _limit(values.dtype, not LARGEST), values.dtype)
+    NONE: tl.constexpr = limit_of(indices.dtype, True)
+    worst = tl.full((), limit_of(values.dtype, not LARGEST), values.dtype)
     present = tl.where(valid, values, worst)
     best = extreme(present, LARGEST)
     if values.dtype.is_floating():
@@ -87,7 +87,7 @@ def _fold_smallest(values: tl.tensor, indices: tl.tensor, valid: tl.tensor) -> S
 
 @triton.jit
 def _with_first_index(best: tl.tensor, a: State, b: State) -> State:
-    NONE: tl.constexpr = _limit(a[1].dtype, True)
+    NONE: tl.constexpr = limit_of(a[1].dtype, True)
     first = tl.where(attains(a[0], best), a[1], NONE)
     second = tl.where(attains(b[0], best), b[1], NONE)
     return best, tl.minimum(first, second)
@@ -105,7 +105,7 @@ def _combine_smallest(a: State, b: State) -> State:
 
 @triton.jit
 def _index(state: State, count: tl.tensor) -> tl.tensor:
-    return tl.where(state[1] == _limit(state[1].dtype, True), -1, state[1])
+    return tl.where(state[1] == limit_of(state[1].dtype, True), -1, state[1])
 
 
 @triton.jit
@@ -115,7 +115,7 @@ def _value_and_index(state: State, count: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _fold_tied(values: tl.tensor, valid: tl.tensor, LARGEST: tl.constexpr) -> State:
-    best = extreme(tl.where(valid, values, _limit(values.dtype, not LARGEST)), LARGEST)
+    best = extreme(tl.where(valid, values, limit_of(values.dtype, not LARGEST)), LARGEST)
     return best, tl.sum((valid & attains(values, best)).to(tl.int32), 0)
 
 

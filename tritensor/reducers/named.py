@@ -1,6 +1,6 @@
 """Finds the definitions of a call's statistics."""
 
-from tritensor.reducers import custom, extrema, logsumexp, moments, norms, products, sums
+from tritensor.reducers import custom, extrema, logsumexp, moments, norms, products, ranking, sums
 from tritensor.reducers.definition import BuiltIn, Definition, Request
 from tritensor.reducers.reducer import Reducer
 
@@ -8,7 +8,7 @@ Wanted = tuple[str | Reducer, ...]
 
 BUILT_INS: dict[object, BuiltIn] = {
     name: built_in
-    for module in (sums, products, extrema, moments, norms, logsumexp)
+    for module in (sums, products, extrema, moments, norms, logsumexp, ranking)
     for name, built_in in module.BUILT_INS.items()
 }
 PAIRS: dict[object, tuple[str, str]] = {

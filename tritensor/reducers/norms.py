@@ -206,4 +206,23 @@ def _define(request: Request) -> Definition:
     return Definition(norm, derivatives, (norm.finishing(finalise, wide, wide),), order < 0)
 
 
-BUILT_INS = {"vector_norm": BuiltIn(_define, "ord", widened_by_autocast_on=("cuda",))}
+@triton.jit
+def _root(total: State, count: tl.tensor) -> tl.tensor:
+    return square_root(total)
+
+
+def _gradient_of_square(x: Tensor, g: Tensor, root: Tensor) -> Tensor:
+    return g / torch.where(root == 0, math.inf, 2 * root)
+
+
+def _define_root_of_sum(request: Request) -> Definition:
+    """For distances, whose terms are too many to scale. The root is saved before it is rounded."""
+    root = request.like_a_sum(replace(sums.SUM, finalise=_root))
+    derivative = Derivative(_gradient_of_square, (1,), reads_value=False)
+    return Definition(root, (derivative, derivative), (root.finishing(_root, root.value_dtype),))
+
+
+BUILT_INS = {
+    "vector_norm": BuiltIn(_define, "ord", widened_by_autocast_on=("cuda",)),
+    "root of sum": BuiltIn(_define_root_of_sum),
+}

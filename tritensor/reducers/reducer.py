@@ -123,6 +123,8 @@ class Statistic(Static):
     picks_index: bool = False
     """Whether the state is a value and its index. Such a fold works as well on indices relative
     to its thread's first, which are constants and so take no registers."""
+    ranks: int = 0
+    """How many values the state keeps in order, if it does. `fold` then takes that number last."""
     skips_nan: bool = False
     masked: bool = False
     index_dtype: torch.dtype = torch.int32

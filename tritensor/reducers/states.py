@@ -202,6 +202,8 @@ def _fold(
             steps += origin
         if STATISTIC.parameter == "order":
             state = STATISTIC.reducer.fold(values, steps, valid, _float64(parameters.order))
+        elif STATISTIC.ranks:
+            state = STATISTIC.reducer.fold(values, steps, valid, static(STATISTIC.ranks))
         else:
             state = STATISTIC.reducer.fold(values, steps, valid)
         if STATISTIC.picks_index:

@@ -9,10 +9,13 @@ from torch import Tensor
 from tritensor.api.docstrings import with_arguments
 from tritensor.core import scalars
 from tritensor.ops.reduce.call import ReductionCall
-from tritensor.pytorch.routing import call
+from tritensor.pytorch.routing import call, constant
 from tritensor.reducers import named
+from tritensor.reducers.reducer import Reducer
 
 Dim = int | Sequence[int] | None
+Statistics = str | Reducer | Sequence[str | Reducer]
+Out = Tensor | Sequence[Tensor] | None
 
 MEANINGS = {
     "input": "A tensor of any strides, or an array with `__dlpack__`.",
@@ -42,7 +45,7 @@ def run(
     keepdim: bool,
     dtype: torch.dtype | None,
     where: Tensor | None,
-    out: Tensor | Sequence[Tensor] | None,
+    out: Out,
     axis: Dim,
     keepdims: bool | None,
     *others: Any,
@@ -53,8 +56,7 @@ def run(
             raise TypeError(f"got both dim={dim} and axis={axis}")
         dim = axis
     if dim is not None and type(dim) is not int:
-        dim = scalars.integers(dim if isinstance(dim, Sequence) else (dim,), "dim")
-        dim = dim or _no_axes(statistics)
+        dim = checked_dim(dim, statistics)
     if where is not None:
         inputs += (where,)
     if out is not None and isinstance(out, Tensor) and statistics[0] in _IN_OUT_DTYPE:
@@ -62,6 +64,24 @@ def run(
     keeps = bool(keepdim if keepdims is None else keepdims)
     arguments = statistics, dim, keeps, dtype, where is not None, *others
     return call(ReductionCall, arguments, inputs, out)
+
+
+def wanted(statistics: Any) -> named.Wanted:
+    """As they stand among a call's arguments."""
+    listed = statistics if isinstance(statistics, list | tuple) else [statistics]
+    if not listed:
+        raise ValueError("reduce needs at least one statistic")
+    return tuple([one if isinstance(one, str) else constant(one) for one in listed])
+
+
+def as_returned(results: Sequence[Tensor], statistics: Statistics) -> Tensor | tuple[Tensor, ...]:
+    is_tuple = isinstance(statistics, list | tuple) or len(results) > 1
+    return tuple(results) if is_tuple else results[0]
+
+
+def checked_dim(dim: int | Sequence[int], statistics: named.Wanted) -> tuple[int, ...] | None:
+    axes = scalars.integers(dim if isinstance(dim, Sequence) else (dim,), "dim")
+    return axes or _no_axes(statistics)
 
 
 def _no_axes(statistics: named.Wanted) -> tuple[()] | None:

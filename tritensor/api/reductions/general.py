@@ -9,10 +9,9 @@ from torch import Tensor
 
 from tritensor.api.docstrings import with_arguments
 from tritensor.api.functions import Function, Input, applied
-from tritensor.api.reductions.common import MEANINGS, Dim, run
+from tritensor.api.reductions.common import MEANINGS, Dim, Out, Statistics, as_returned, run, wanted
 from tritensor.core import scalars
 from tritensor.pytorch.routing import constant
-from tritensor.reducers.reducer import Reducer
 
 _MEANINGS = MEANINGS | {
     "inputs": "A tensor, or with `map` several tensors and numbers that broadcast together.",
@@ -28,7 +27,7 @@ _MEANINGS = MEANINGS | {
 @with_arguments(_MEANINGS)
 def reduce(
     inputs: Tensor | Sequence[Input],
-    statistics: str | Reducer | Sequence[str | Reducer],
+    statistics: Statistics,
     dim: Dim = None,
     keepdim: bool = False,
     *,
@@ -39,7 +38,7 @@ def reduce(
     initial: float | None = None,
     dtype: torch.dtype | None = None,
     where: Tensor | None = None,
-    out: Tensor | Sequence[Tensor] | None = None,
+    out: Out = None,
     axis: Dim = None,
     keepdims: bool | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
@@ -52,9 +51,6 @@ def reduce(
         >>> low, high, variance = tt.reduce(x, ("amin", "amax", "var"), dim=0)
     """
     tensors: Any = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
-    wanted: Any = statistics if isinstance(statistics, list | tuple) else [statistics]
-    if not wanted:
-        raise ValueError("reduce needs at least one statistic")
     numbers = (
         scalars.number(correction, "correction"),
         scalars.number(ord, "ord"),
@@ -64,10 +60,7 @@ def reduce(
     if map is not None:
         map, tensors, python_numbers = applied(map, "map", tensors)
     functions = map, constant(derivative), python_numbers
-    pinned = tuple([one if isinstance(one, str) else constant(one) for one in wanted])
     results = run(
-        tensors, pinned, dim, keepdim, dtype, where, out, axis, keepdims, numbers, *functions
+        tensors, wanted(statistics), dim, keepdim, dtype, where, out, axis, keepdims, numbers, *functions
     )
-    return (
-        tuple(results) if isinstance(statistics, list | tuple) or len(results) > 1 else results[0]
-    )
+    return as_returned(results, statistics)

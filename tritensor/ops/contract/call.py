@@ -37,23 +37,26 @@ class ContractionCall(NamedTuple):
     optimize: Any = None
 
     def graph(self, shapes: tuple[Shape, ...], dtypes: Dtypes, is_invariant: bool) -> Graph:
-        epilogue = _checked_epilogue(self.epilogue, self.derivative, self.extras)
         graph, count = Graph(len(shapes)), len(shapes) - self.extras
         shapes, dtypes = shapes[:count], dtypes[:count]
-        equation = self.pairing(self.axes, shapes)
-        (first, *others), output = equation
+        whole = self.whole(shapes, dtypes, is_invariant)
+        (first, *others), output = whole.equation
         is_plain = self.layout != "given" and self.dtype is None and self.epilogue is None
         if is_plain and not others and set(first) == set(output):
             return Graph.of(partial(as_view, first, output), 1)
-        layout = (
-            tuple(reversed(range(len(output)))) if isinstance(self.layout, str) else self.layout
-        )
-        dtype = _result_dtype(equation, dtypes, self.dtype)
-        whole = Contract(
-            equation, dtype, self.allows_tf32, is_invariant, layout, epilogue, self.derivative
-        )
         add_steps(graph, whole, range(graph.input_count), shapes, dtypes, self.optimize)
         return graph
+
+    def whole(self, shapes: tuple[Shape, ...], dtypes: Dtypes, is_invariant: bool) -> Contract:
+        """As if all these operands met in one step."""
+        epilogue = _checked_epilogue(self.epilogue, self.derivative, self.extras)
+        equation = self.pairing(self.axes, shapes)
+        row_major = tuple(reversed(range(len(equation.output))))
+        layout = row_major if isinstance(self.layout, str) else self.layout
+        dtype = _result_dtype(equation, dtypes, self.dtype)
+        return Contract(
+            equation, dtype, self.allows_tf32, is_invariant, layout, epilogue, self.derivative
+        )
 
     def under_autocast(
         self, shapes: tuple[Shape, ...], dtypes: Dtypes, device: str, lower: torch.dtype

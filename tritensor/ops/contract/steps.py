@@ -1,6 +1,6 @@
 """Adds the steps of a contraction of any number of operands to a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -21,8 +21,12 @@ def add_steps(
     shapes: Sequence[Shape],
     operand_dtypes: Dtypes,
     optimize: Any = None,
+    apply: Callable[[Any, Sequence[int]], Sequence[int]] | None = None,
 ) -> int:
-    """`whole` is a `Contract` with the whole equation. Its inputs end with the epilogue's."""
+    """`whole` is a `Contract` with the whole equation. Its inputs end with the epilogue's.
+
+    `apply` adds each step in place of the graph itself.
+    """
     values, extras = list(inputs[: len(shapes)]), inputs[len(shapes) :]
     # Intermediates are at least as wide as the operands, so that only the last step narrows.
     carried = dtypes.promote(whole.dtype, *operand_dtypes)
@@ -38,7 +42,7 @@ def add_steps(
         if stage.factor is not None:
             operation = operation._replace(epilogue=multiply, factor_labels=stage.factor_labels)
             taken.append(values[stage.factor])
-        values += graph.apply(operation, taken)
+        values += (apply or graph.apply)(operation, taken)
     return values[-1]
 
 

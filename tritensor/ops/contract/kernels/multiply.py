@@ -70,7 +70,7 @@ def compute(
         if len(summaries) > 0:
             is_flagged = _is_in_doubt(panels, summaries, views, corner, chunks_of(steps, SHAPE[2]))
         else:
-            is_flagged = ~_all_finite(panels)
+            is_flagged = ~all_finite(panels)
             if PRODUCT.target.outputs.epilogue is not None:
                 enabled = ~is_flagged  # The epilogue may read the result, so one store may count.
         tl.store(flags[0] + split * tile_count(tiling) + tile, tl.where(is_flagged, 1, 0))
@@ -97,7 +97,7 @@ def _is_in_doubt(
 
 
 @triton.jit
-def _all_finite(panels: tl.tuple) -> tl.tensor:
+def all_finite(panels: tl.tuple) -> tl.tensor:
     """Judged by the sum, whose own overflow does no more harm than a needless repair."""
     # The axis is kept, since for Blackwell, Triton 3.6 fails to compile a sum of a vector here.
     rows = [

@@ -122,7 +122,7 @@ def repair_kernel(
                 totals = accumulate((a, b), (), views, corner, steps, SHAPE, PRODUCT)[0]
                 if SPLIT_PRODUCT is not None:
                     first = accumulate((a, b), (), views, corner, steps, SHAPE, SPLIT_PRODUCT)[0]
-                    totals = _where_finite(first, totals)
+                    totals = where_finite(first, totals)
                 in_tile = left + tl.arange(0, COLUMNS)[None, :] < tile_shape[1]
                 store(totals, outputs, output_view, corner, split, in_tile, static(PRODUCT.target))
 
@@ -134,7 +134,7 @@ def _has_flags(flags: tl.tuple, total: tl.tensor, turns_per_flag: tl.tensor) -> 
 
 
 @triton.jit
-def _where_finite(first: tl.tuple, plain: tl.tuple) -> tl.tuple:
+def where_finite(first: tl.tuple, plain: tl.tuple) -> tl.tuple:
     is_finite = (tl.abs(first[0]) < float("inf")) & (tl.abs(first[-1]) < float("inf"))
     chosen: tl.tuple = ()
     for i in tl.static_range(len(plain)):

@@ -120,14 +120,14 @@ def _dot(
         a, b = [from_bfloat16(term) for term in a], [from_bfloat16(term) for term in b]
     for smallness in tl.static_range(len(a) - 1, -1, -1):
         for i in tl.static_range(smallness + 1):
-            left = a[i]
+            left, right = a[i], b[smallness - i]
+            if PRODUCT.mirrors:
+                left, right = a[smallness - i], b[i]
             if len(a) > 1 and not PRODUCT.a.is_packed and not INTERPRETED:
                 left = tl.inline_asm_elementwise(
                     _alias(USE, smallness), "=r,r", [left], left.dtype, True, 2
                 )
-            total = tl.dot(
-                left, b[smallness - i], total, PRODUCT.arithmetic.precision, out_dtype=total.dtype
-            )
+            total = tl.dot(left, right, total, PRODUCT.arithmetic.precision, out_dtype=total.dtype)
     return total
 
 

@@ -50,6 +50,8 @@ class Product(Static):
     steps_per_carry: int = 0
     """How often the accumulator is emptied into a second one, if at all. Rounding errors then
     grow with this many steps, however long the depth. For scaled operands, it is a chunk."""
+    mirrors: bool = False
+    """Whether terms are multiplied in the order that they would be with a and b exchanged."""
 
 
 @triton.jit
@@ -64,7 +66,8 @@ def accumulate(
 ) -> tl.tuple:
     """Sum a range of steps along the depth, for the tile at (batch, row, column) `corner`.
 
-    Returns the sums of each of the tile's panels. `summaries` are those of scaled operands.
+    Returns the sums of each of the tile's panels. `summaries` are those of scaled operands. The
+    batch may be a pair, one for each operand. A third of the `operands` is a's one step, loaded.
     """
     ARITHMETIC: tl.constexpr = PRODUCT.arithmetic
     A: tl.constexpr = PRODUCT.a
@@ -72,20 +75,23 @@ def accumulate(
     ROWS: tl.constexpr = SHAPE[0]
     DEPTH: tl.constexpr = SHAPE[2]
     batch, row, column = corner
+    batches = (batch, batch) if isinstance(batch, tl.tensor) else batch
     zeros: tl.tuple = (_zeros((ROWS, SHAPE[1]), ARITHMETIC),)
     if PRODUCT.extra_columns:
         zeros += (_zeros((ROWS, static(PRODUCT.extra_columns)), ARITHMETIC),)
     carried, panels = zeros, zeros
     tl.assume(steps[0] < steps[1])
     for step in range(steps[0], steps[1]):
-        left = _load(
-            operands[0], views[0], (batch, row, step * DEPTH), (ROWS, DEPTH), A, ARITHMETIC
-        )
+        if len(operands) > 2:
+            left = operands[2]
+        else:
+            place = batches[0], row, step * DEPTH
+            left = load_planes(operands[0], views[0], place, (ROWS, DEPTH), A, ARITHMETIC)
         rights: tl.tuple = ()
         for i in tl.static_range(len(panels)):
-            place = batch, step * DEPTH, column + i * SHAPE[1]
+            place = batches[1], step * DEPTH, column + i * SHAPE[1]
             rights += (
-                _load(operands[1], views[1], place, (DEPTH, panels[i][0].shape[1]), B, ARITHMETIC),
+                load_planes(operands[1], views[1], place, (DEPTH, panels[i][0].shape[1]), B, ARITHMETIC),
             )
         updated: tl.tuple = ()
         for i in tl.static_range(len(panels)):
@@ -155,7 +161,7 @@ def _zeros(SHAPE: tl.constexpr, ARITHMETIC: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def _load(
+def load_planes(
     source: tl.tuple,
     view: View,
     corner: tl.tuple,

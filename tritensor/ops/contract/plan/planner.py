@@ -22,7 +22,7 @@ _LONE_BLOCK_STAGES = 8  # With one block an SM, nothing but its pipeline hides l
 WARP_GROUP = 128
 _OTHER_REGISTERS = 40  # Of a thread in the main loop, beside its sums.
 # Adding n equal numbers in turn is off by up to n / 4 roundings, and float32 is promised 16.
-_UNCARRIED_STEPS, STEPS_PER_CARRY = 40, 32
+UNCARRIED_STEPS, STEPS_PER_CARRY = 40, 32
 _MOST_CHUNKS = 32  # Of a split. Their sums are added in turn too.
 
 
@@ -86,7 +86,7 @@ class ContractionSchedule(NamedTuple):
         """For a kernel whose steps have this depth."""
         if arithmetic.name == FLOAT16_SPLIT.name:
             return CHUNK.value // depth if self.problem.sizes[3] > CHUNK.value else 0
-        is_long = self.split_depth > _UNCARRIED_STEPS * depth and arithmetic.promotes
+        is_long = self.split_depth > UNCARRIED_STEPS * depth and arithmetic.promotes
         return STEPS_PER_CARRY if is_long or self.carries else 0
 
     def details(self) -> dict[str, str]:
@@ -116,12 +116,7 @@ class ContractionSchedule(NamedTuple):
 def plan(problem: Contraction, config: triton.Config, device: Device) -> ContractionSchedule:
     problem = costs.on_device(problem, device)
     strategy = costs.choose_strategy(problem, device)
-    operands = tuple(
-        packed_matrix(problem, side, strategy.arithmetic(problem))
-        if strategy.packs[side]
-        else problem.matrices[side]
-        for side in (A, B)
-    )
+    operands = operands_of(problem, strategy)
     threads, per_thread = config.kwargs["BLOCK_SIZE"], config.kwargs["ELEMENTS_PER_THREAD"]
     blocks = device.sm_count * config.kwargs["BLOCKS_PER_SM"]
     tile = choose_tile(problem, threads * per_thread, blocks, device, strategy.scales)
@@ -153,7 +148,7 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
         stages = min(stages, steps + (steps > 1))
     # TMA pays by running ahead, which a block with a single step has no room for.
     may_use_tma = device.has_tma and stages > 1
-    uses_tma = _tma(problem, operands, tile, can_stage) if may_use_tma else (False,) * 3
+    uses_tma = tma_uses(problem, operands, tile, can_stage) if may_use_tma else (False,) * 3
     return ContractionSchedule(
         problem,
         device,
@@ -165,6 +160,15 @@ def plan(problem: Contraction, config: triton.Config, device: Device) -> Contrac
         fit(Pipeline(depth, stages), problem, strategy, tile, budget, device),
         steps * depth,
         blocks * is_persistent,
+    )
+
+
+def operands_of(problem: Contraction, strategy: Strategy) -> tuple[Matrix, ...]:
+    return tuple(
+        packed_matrix(problem, side, strategy.arithmetic(problem))
+        if strategy.packs[side]
+        else problem.matrices[side]
+        for side in (A, B)
     )
 
 
@@ -183,7 +187,7 @@ def _staged_bytes(problem: Contraction, tile: Tile) -> int:
     return tile.rows * tile.width * problem.results[0].dtype.itemsize
 
 
-def _tma(
+def tma_uses(
     problem: Contraction, operands: tuple[Matrix, ...], tile: Tile, can_stage: bool
 ) -> tuple[bool, ...]:
     if math.prod(problem.sizes) < _TMA_PRODUCTS:
@@ -194,12 +198,12 @@ def _tma(
     return suits_tma(operands[A]), is_one_panel and suits_tma(operands[B]), stores
 
 
-def _least_depth(arithmetic: Arithmetic) -> int:
+def least_depth(arithmetic: Arithmetic) -> int:
     return 32 if arithmetic == INT8 else 16
 
 
 def _tile_depth(problem: Contraction, most: int) -> int:
-    total, least = problem.sizes[3], _least_depth(problem.arithmetic)
+    total, least = problem.sizes[3], least_depth(problem.arithmetic)
     depth = max(most, least)
     padding = _MAX_SPLIT_DEPTH_PADDING if problem.arithmetic.terms > 1 else _MAX_DEPTH_PADDING
     while ceil_div(total, depth) * depth > padding * ceil_div(total, least) * least:
@@ -216,19 +220,9 @@ def fit(
     device: Device,
 ) -> Pipeline:
     """Shorten a pipeline until it fits in `budget` bytes of shared memory."""
-    arithmetic, per_stage, converted = strategy.arithmetic(problem), 0, 0
-    sides = tile.rows, tile.width
-    for spec, is_packed, length in zip(problem.inputs, strategy.packs, sides, strict=True):
-        planes = length * arithmetic.planes * arithmetic.term_dtype.itemsize
-        per_stage += planes if is_packed else length * spec.dtype.itemsize
-        is_ready = spec.dtype == arithmetic.term_dtype and not spec.negated
-        if not is_packed and (not is_ready or arithmetic.needs_depth_major):
-            converted += planes
-        elif device.has_tensor_memory:
-            # There each product of terms is a stage later than the last, and its planes wait.
-            converted += planes * (arithmetic.terms * (arithmetic.terms + 1) // 4)
-
-    (depth, stages), least = wanted, _least_depth(arithmetic)
+    arithmetic = strategy.arithmetic(problem)
+    *per_side, converted = shared_bytes(problem, strategy, tile, device)
+    (depth, stages), least, per_stage = wanted, least_depth(arithmetic), sum(per_side)
     if problem.computation.is_invariant and arithmetic.promotes:
         least = depth
     while depth * (stages * per_stage + converted) > budget and (stages > 1 or depth > least):
@@ -237,3 +231,19 @@ def fit(
         else:
             depth //= 2
     return Pipeline(depth, stages)
+
+
+def shared_bytes(problem: Contraction, strategy: Strategy, tile: Tile, device: Device) -> list[int]:
+    """For one unit of depth: in a stage of a, in one of b, and in terms beside the stages."""
+    arithmetic, staged, converted = strategy.arithmetic(problem), [], 0
+    sides = tile.rows, tile.width
+    for spec, is_packed, length in zip(problem.inputs, strategy.packs, sides, strict=True):
+        planes = length * arithmetic.planes * arithmetic.term_dtype.itemsize
+        staged.append(planes if is_packed else length * spec.dtype.itemsize)
+        is_ready = spec.dtype == arithmetic.term_dtype and not spec.negated
+        if not is_packed and (not is_ready or arithmetic.needs_depth_major):
+            converted += planes
+        elif device.has_tensor_memory:
+            # There each product of terms is a stage later than the last, and its planes wait.
+            converted += planes * (arithmetic.terms * (arithmetic.terms + 1) // 4)
+    return [*staged, converted]

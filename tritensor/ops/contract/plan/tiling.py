@@ -12,8 +12,7 @@ from tritensor.core.layout import ceil_div, ceil_power_of_2
 from tritensor.ops.contract.problem.arithmetic import BFLOAT16_SPLIT, INT8
 from tritensor.ops.contract.problem.contraction import Contraction
 from tritensor.ops.reduce.plan.planner import MAX_SPLITS
-
-MAX_PARTIAL_BYTES = 64 * 2**20
+from tritensor.ops.reduce.plan.splitting import MAX_PARTIAL_BYTES
 
 _SIDES = (256, 128, 64, 32, 16)  # TMA copies no more than 256.
 _MIN_ROWS = 64
@@ -21,7 +20,7 @@ SMALL_TILE = 32
 _TENSOR_MEMORY = 128 * 512  # Accumulators of an SM.
 _INT32_SAFE = 2**30
 _MAX_TRUNCATED_DEPTH = 2**16  # A tensor core's truncating adds lose half precision beyond this.
-_LEAST_FORCED_SPLIT = min(_MAX_TRUNCATED_DEPTH, _INT32_SAFE // 128**2)
+MAX_UNSPLIT_DEPTH = min(_MAX_TRUNCATED_DEPTH, _INT32_SAFE // 128**2)
 _UNSPLIT_DEPTH, _FIXED_SPLIT_DEPTH = 16384, 4096  # Of a batch-invariant contraction.
 
 # Loading one row or column of a tile takes as long as this many of its products.
@@ -121,7 +120,7 @@ def split_count(problem: Contraction, tile: Tile, blocks: int, device: Device) -
     arithmetic = problem.arithmetic
     if problem.computation.is_invariant and arithmetic != INT8:
         return 1 if depth <= _UNSPLIT_DEPTH else min(depth // _FIXED_SPLIT_DEPTH, MAX_SPLITS)
-    if (tiles := tile.total(problem)) > blocks // 2 and depth <= _LEAST_FORCED_SPLIT:
+    if (tiles := tile.total(problem)) > blocks // 2 and depth <= MAX_UNSPLIT_DEPTH:
         return 1
     partial_bytes = problem.computation.state_bytes
     step_bytes = (tile.rows + tile.width) * arithmetic.planes * arithmetic.term_dtype.itemsize

@@ -37,7 +37,7 @@ def arrange(
         arithmetic = headed
     # Swapping reorders the products of terms, and of real and imaginary parts.
     may_swap = arithmetic.products == 1 or not computation.is_invariant
-    is_swapped = may_swap and _should_swap(groups["rows"], groups["columns"], per_head)
+    is_swapped = may_swap and should_swap(groups["rows"], groups["columns"], per_head)
     if is_swapped:
         inputs, groups = inputs[::-1], _swapped(groups)
     specs = inputs + outputs
@@ -100,7 +100,7 @@ def _ordered(groups: Groups, role: Role, specs: tuple[TensorSpec, ...], *tensors
     return merge(axes, len(specs))
 
 
-def _should_swap(rows: Sequence[Axis], columns: Sequence[Axis], per_head: bool) -> bool:
+def should_swap(rows: Sequence[Axis], columns: Sequence[Axis], per_head: bool) -> bool:
     """Tensor cores take at least 64 rows but as few as 8 columns, and store best along columns."""
     m, n = count(rows), count(columns)
     if not per_head and m != n and (min(m, n) < _SMALL_SIDE or max(m, n) > _LOPSIDED * min(m, n)):

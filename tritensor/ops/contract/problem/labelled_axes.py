@@ -41,7 +41,7 @@ class LabelledAxes:
         if len(self.output) > MAX_AXES:
             raise RuntimeError(f"the result has {len(self.output)} axes; the limit is {MAX_AXES}")
 
-        self.strides = list(map(_strides, self.inputs, terms))
+        self.strides = list(map(strides_by_label, self.inputs, terms))
         # A compiled graph brings other sizes than those with which the call was checked.
         shapes = [spec.shape for spec in tensors[: len(operation.terms)]]
         sizes = label_sizes(Equation(operation.terms, self.output), shapes)
@@ -79,25 +79,25 @@ class LabelledAxes:
         if (epilogue := step.epilogue) is not None:
             extras = [spec.dtype for spec in self.extras]
             epilogue = as_jit(epilogue, (accumulator(inputs, step.dtype), *extras))
-        return _sum_of_products(inputs, step.dtype, epilogue, step.is_invariant, is_long)
+        return sum_of_products(inputs, step.dtype, epilogue, step.is_invariant, is_long)
 
     def _lay_out(self, order: Sequence[int]) -> tuple[tuple[TensorSpec, ...], dict[int, Axis]]:
         """The outputs and all axes, with the result's in `order` if its layout is ours to pick."""
         positions = self.operation.layout or map(self.output.index, order)
         (result,) = self.out or [TensorSpec.dense(self.shape, self.operation.dtype, positions)]
-        tensors = [*self.strides, _strides(result, self.output), *map(self._extra, self.extras)]
+        tensors = [*self.strides, strides_by_label(result, self.output), *map(self._extra, self.extras)]
         axes = {k: Axis(n, tuple(t.get(k, 0) for t in tensors)) for k, n in self.sizes.items()}
         return (result, *self.extras), axes
 
     def _extra(self, spec: TensorSpec) -> dict[int, int]:
         if self.operation.factor_labels is not None:
-            return _strides(spec, self.operation.factor_labels)
+            return strides_by_label(spec, self.operation.factor_labels)
         strides = spec.broadcast_strides(self.shape, "an epilogue input")
         return dict(zip(self.output, strides, strict=True))
 
 
 @functools.lru_cache(1024)
-def _sum_of_products(
+def sum_of_products(
     inputs: tuple[torch.dtype, ...],
     result: torch.dtype,
     epilogue: triton.JITFunction | None,
@@ -117,7 +117,7 @@ def _sum_of_products(
     )
 
 
-def _strides(spec: TensorSpec, labels: Labels) -> dict[int, int]:
+def strides_by_label(spec: TensorSpec, labels: Labels) -> dict[int, int]:
     """By label, where the size is not 1. A repeated label walks the diagonal."""
     strides: dict[int, int] = {}
     for label, size, stride in zip(labels, spec.shape, spec.strides, strict=True):

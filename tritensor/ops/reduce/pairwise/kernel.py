@@ -24,9 +24,24 @@ RUN = 4
 class Access(Static):
     moves: tuple[bool, ...]
     """Whether an input does along the depth, the rows and the columns."""
+    shape: tuple[int, ...]
+    """Of its tile, with size 1 where it does not."""
     axis: int
-    """The one of those along which its vectors lie."""
+    """Along which its vectors lie."""
     vector: int
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(self.vector if axis == self.axis else 1 for axis in range(len(self.shape)))
+
+    @property
+    def shape_as_loaded(self) -> tuple[int, ...]:
+        return *(n // width for n, width in zip(self.shape, self.widths, strict=True)), self.vector
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """Moves the vector, which is loaded as a last axis, to its place."""
+        return *range(self.axis + 1), len(self.shape), *range(self.axis + 1, len(self.shape))
 
 
 class Pairs(Static):
@@ -34,9 +49,9 @@ class Pairs(Static):
     """A thread's depth, rows and columns."""
     threads: tuple[int, int, int]
     """Along each of those."""
-    accesses: tuple[Access, ...]
     is_ragged: bool
-    """Whether the depth may end within a step."""
+    """Whether the depth ends within a step."""
+    accesses: tuple[Access, ...] = ()
 
     @property
     def block_size(self) -> int:
@@ -50,6 +65,19 @@ class Pairs(Static):
     def shape(self) -> tuple[int, int]:
         """A block's rows and columns."""
         return self.patch[1] * self.threads[1], self.patch[2] * self.threads[2]
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        return *self.patch, self.block_size
+
+    @property
+    def state_shape(self) -> tuple[int, ...]:
+        return self.chunk_shape[1:]
+
+    @property
+    def state_in_runs(self) -> tuple[int, ...]:
+        (_, rows, columns), (_, down, across) = self.patch, self.runs
+        return rows // down, down, columns // across, across, *self.threads[1:]
 
 
 @triton.jit
@@ -69,10 +97,8 @@ def pairwise_kernel(
 ) -> None:
     """Grid axis 0 counts tiles, and axis 1 splits of the depth."""
     await_previous_kernel(JOB.overlaps, JOB.is_partial)
-    down, across = (
-        tl.cdiv(view.first.total, PAIRS.shape[0]),
-        tl.cdiv(view.second.total, PAIRS.shape[1]),
-    )
+    down = tl.cdiv(view.first.total, PAIRS.shape[0])
+    across = tl.cdiv(view.second.total, PAIRS.shape[1])
     tile, split = tl.program_id(0), tl.program_id(1)
     row, column = tile // across % down * PAIRS.shape[0], tile % across * PAIRS.shape[1]
     batch, start = tile // (across * down), split * split_depth
@@ -105,7 +131,7 @@ def fold_pairs(
     """
     STEP: tl.constexpr = PAIRS.patch[0]
     start, row, column = corner
-    states = identity_states(PAIRS.patch[1:] + (PAIRS.block_size,), JOB)
+    states = identity_states(static(PAIRS.state_shape), JOB)
     whole = end - (end - start) % STEP
     for first in range(start, whole, STEP):
         states = _step(states, source, groups, (first, row, column), False, PAIRS, INPUTS, JOB)
@@ -126,7 +152,7 @@ def _step(
     INPUTS: tl.constexpr,
     JOB: tl.constexpr,
 ) -> tl.tuple:
-    SHAPE: tl.constexpr = PAIRS.patch + (PAIRS.block_size,)
+    SHAPE: tl.constexpr = PAIRS.chunk_shape
     inputs, origins, first_index, parameters = source
     loaded: tl.tuple = ()
     for i in tl.static_range(len(inputs)):
@@ -156,19 +182,18 @@ def _load(
     IS_LAST: tl.constexpr,
     PAIRS: tl.constexpr,
 ) -> tl.tensor:
-    """With size 1 where the input does not move. Padding repeats the last values."""
+    """Padding repeats the last values, so that no load needs a mask."""
     ACCESS: tl.constexpr = PAIRS.accesses[INPUT]
-    offset = tl.zeros((1, 1, 1, PAIRS.block_size), tl.int32)
+    offset = tl.zeros((1, 1, 1, static(PAIRS.block_size)), tl.int32)
     for axis in tl.static_range(3):
         if ACCESS.moves[axis]:
-            position = corner[axis] + _positions(axis, _width(ACCESS, axis), PAIRS)
+            position = corner[axis] + _positions(axis, static(ACCESS.widths[axis]), PAIRS)
             if axis > 0 or IS_LAST:
-                position = tl.minimum(position, groups[axis].total - _width(ACCESS, axis))
+                position = tl.minimum(position, groups[axis].total - ACCESS.widths[axis])
             offset += offsets(position, groups[axis])[INPUT]
     vectors = tl.reshape(offset, (offset.numel, 1)) + tl.arange(0, ACCESS.vector)[None, :]
     stored = tl.load(in_vectors(base, vectors, ACCESS.vector))
-    stored = tl.reshape(stored, _with_vector(offset.shape, ACCESS))
-    return tl.reshape(tl.permute(stored, _vector_in_place(ACCESS)), _joined(offset.shape, ACCESS))
+    return stored.reshape(ACCESS.shape_as_loaded).permute(ACCESS.order).reshape(ACCESS.shape)
 
 
 @triton.jit
@@ -186,32 +211,9 @@ def _positions(AXIS: tl.constexpr, WIDTH: tl.constexpr, PAIRS: tl.constexpr) -> 
 @triton.jit
 def _as_matrix(part: tl.tensor, PAIRS: tl.constexpr) -> tl.tensor:
     """This moves no data between threads."""
-    DOWN: tl.constexpr = (PAIRS.patch[1] // PAIRS.runs[1], PAIRS.runs[1])
-    ACROSS: tl.constexpr = (PAIRS.patch[2] // PAIRS.runs[2], PAIRS.runs[2])
-    pieces = tl.reshape(part, DOWN + ACROSS + PAIRS.threads[1:])
-    return tl.reshape(tl.permute(pieces, (0, 4, 1, 2, 5, 3)), PAIRS.shape)
-
-
-@triton.constexpr_function
-def _width(access: Access, axis: int) -> int:
-    return access.vector if axis == access.axis else 1
+    return part.reshape(PAIRS.state_in_runs).permute(0, 4, 1, 2, 5, 3).reshape(PAIRS.shape)
 
 
 @triton.constexpr_function
 def _others(axis: int) -> tuple[int, ...]:
     return tuple(other for other in range(4) if other != axis)
-
-
-@triton.constexpr_function
-def _with_vector(shape: tl.tuple, access: Access) -> tuple[int, ...]:
-    return *map(int, shape), access.vector
-
-
-@triton.constexpr_function
-def _vector_in_place(access: Access) -> tuple[int, ...]:
-    return *range(access.axis + 1), 4, *range(access.axis + 1, 4)
-
-
-@triton.constexpr_function
-def _joined(shape: tl.tuple, access: Access) -> tuple[int, ...]:
-    return tuple(int(n) * (access.vector if i == access.axis else 1) for i, n in enumerate(shape))

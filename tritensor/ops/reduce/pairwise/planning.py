@@ -16,11 +16,11 @@ from tritensor.ops.reduce.launch.job import inputs_argument
 from tritensor.ops.reduce.launch.target import destination
 from tritensor.ops.reduce.pairwise.grouping import groups_of
 from tritensor.ops.reduce.pairwise.kernel import Pairs, pairwise_kernel
-from tritensor.ops.reduce.pairwise.tiling import choose_pairs, step_of
+from tritensor.ops.reduce.pairwise.tiling import Tiler, step_of
 from tritensor.ops.reduce.plan.splitting import split_count
 from tritensor.ops.reduce.planning import ReductionProblem
 
-PAIRS_PER_MICROSECOND = 1.2e7  # On an H100, of two instructions each.
+_PAIRS_PER_MICROSECOND = 1.2e7  # On an H100, of two instructions each.
 _TORCHS_SLOWDOWN = 10
 _BLOCK_COST = 8  # In steps: starting, and storing a tile.
 
@@ -60,9 +60,8 @@ class PairwiseProblem(ReductionProblem):
         batch, rows, columns = groups = groups_of(self)
         threads, area = config.kwargs["BLOCK_SIZE"], config.kwargs["ELEMENTS_PER_THREAD"]
         computation, depth, first = self.computation, count(self.reduced), len(self.inputs)
-        pairs = choose_pairs(
-            self.inputs, (self.reduced, rows, columns), batch, computation, threads, area
-        )
+        tiler = Tiler(self.inputs, (self.reduced, rows, columns), computation)
+        pairs = tiler.pairs(tiler.best_patch(threads, area), threads, batch)
         tiles = count(batch) * math.prod(map(ceil_div, (count(rows), count(columns)), pairs.shape))
         splits, steps = self._splits(config, device), ceil_div(depth, step_of(computation))
         split_depth = ceil_div(steps, splits) * step_of(computation)
@@ -85,6 +84,7 @@ class PairwiseProblem(ReductionProblem):
         }
         buffers = inputs, written.pointers
         launch = Launch(pairwise_kernel, (tiles, splits), buffers, arguments, threads)
+        launch = launch._replace(resident_blocks=min(config.kwargs["BLOCKS_PER_SM"], 3))
         program = Program((launch, *written.merge), first, self.results, scratch.size)
         schedule = PairwiseSchedule(pairs, tiles, splits)
         return schedule, program.without_fusing() if computation.rounds_alike else program
@@ -105,8 +105,12 @@ class PairwiseProblem(ReductionProblem):
         )
 
     def microseconds(self, device: Device) -> float:
-        rate = PAIRS_PER_MICROSECOND * rates.relative(device).float32
-        return max(super().microseconds(device), count(self.kept + self.reduced) / rate)
+        computing = pairwise_time(count(self.kept + self.reduced), device)
+        return max(super().microseconds(device), computing)
 
     def microseconds_in_torch(self, device: Device) -> float:
         return _TORCHS_SLOWDOWN * self.microseconds(device)
+
+
+def pairwise_time(pairs: int, device: Device) -> float:
+    return pairs / (_PAIRS_PER_MICROSECOND * rates.relative(device).float32)

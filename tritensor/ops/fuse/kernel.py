@@ -7,7 +7,7 @@ Elsewhere each element has one, and only the turns are reduced.
 import triton
 import triton.language as tl
 
-from tritensor.jit.elements import decode
+from tritensor.jit.elements import INTERPRETED, decode
 from tritensor.jit.indexing import Group, View, add_offsets, offsets, whole_vectors
 from tritensor.jit.memory import load
 from tritensor.jit.overlap import await_previous_kernel
@@ -46,6 +46,8 @@ class Extra(Static):
 
     has_rows: bool
     has_columns: bool
+    is_dense: bool
+    """Whether a column's offset is its number, which then takes no instruction to find."""
     vector: int
 
 
@@ -60,8 +62,6 @@ class Fusion(Static):
     folds_columns: bool
     extras: tuple[Extra, ...]
     is_one_turn: bool
-    flattens: bool
-    """Whether a turn's first loads start while the turn before it is folded."""
     counts_columns: bool
     """Whether neighbouring columns have neighbouring indices."""
     masks_rows: bool
@@ -122,18 +122,10 @@ def fused_kernel(
 
     operands: tl.tuple = (a, b)
     if CORES is not None and CORES.holds_a:
-        SHAPE: tl.constexpr = (static(FUSION.rows), static(CORES.depth))
-        place, PRODUCT = (origins[0], row, 0), static(CORES.product)
-        operands += (
-            load_planes(
-                a, operand_views[0], place, SHAPE, static(PRODUCT.a), static(PRODUCT.arithmetic)
-            ),
-        )
+        operands += (_load_a(a, operand_views[0], origins[0], row, FUSION),)
     states = identity_states(static(FUSION.state_shape), JOB)
-    totals = tl.zeros(FUSION.state_shape, tl.float32)
-    for turn in tl.range(
-        0 if FUSION.is_one_turn else start, 1 if FUSION.is_one_turn else end, flatten=FUSION.flattens
-    ):
+    totals = tl.zeros(static(FUSION.state_shape), tl.float32)
+    for turn in range(0 if FUSION.is_one_turn else start, 1 if FUSION.is_one_turn else end):
         at = add_offsets(origins, offsets(tl.cast(turn, turns.total.dtype), turns))
         column = first_column + at[-1]
         product = _product(operands, operand_views, at, row, column, FUSION)
@@ -158,6 +150,16 @@ def fused_kernel(
     if FUSION.folds_columns:
         states = reduce_states(states, 1, True, JOB)
     write_tile(states, count, parameters, outputs, target, (batch, row, first_column), split, JOB)
+
+
+@triton.jit
+def _load_a(
+    a: tl.tuple, view: View, matrix: tl.tensor, row: tl.tensor, FUSION: tl.constexpr
+) -> tl.tuple:
+    PRODUCT: tl.constexpr = FUSION.cores.product
+    SHAPE: tl.constexpr = (static(FUSION.rows), static(FUSION.cores.depth))
+    corner = matrix, row, 0
+    return load_planes(a, view, corner, SHAPE, static(PRODUCT.a), static(PRODUCT.arithmetic))
 
 
 @triton.jit
@@ -198,7 +200,18 @@ def _product(
             span = 0, tl.cdiv(depth, _PLAIN_DEPTH)
             plain = accumulate(operands, (), views, corner, span, PLAIN_SHAPE, static(CORES.plain))
             sums = where_finite(sums, plain[0])
-        return sums[0].to(tl.int64) if sums[0].dtype == tl.int32 else sums[0]
+        product = _opaque(sums[0])
+        return product.to(tl.int64) if product.dtype == tl.int32 else product
+
+
+@triton.jit
+def _opaque(sums: tl.tensor) -> tl.tensor:
+    """A move that costs nothing. Without it, Triton would start the sums from an epilogue's addend,
+    which changes their bits, and 3.6 would fail to pipeline them."""
+    if INTERPRETED:
+        return sums
+    else:
+        return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [sums], sums.dtype, True, 1)
 
 
 @triton.jit
@@ -222,7 +235,7 @@ def _load_extra(
         inside &= rows < view.first.total
     if EXTRA.has_columns:
         columns = column + tl.arange(0, FUSION.columns)[None, :]
-        at += offsets(columns, view.second)[_OPERANDS + INDEX]
+        at += columns if EXTRA.is_dense else offsets(columns, view.second)[_OPERANDS + INDEX]
         inside &= whole_vectors(columns, view.second.total, static(EXTRA.vector))
     return decode(load(extras[INDEX], at, inside, ELEMENT, static(EXTRA.vector)), ELEMENT)
 
@@ -238,15 +251,16 @@ def _indices(
 ) -> tl.tuple:
     """As `absorb` takes them. Steps that are constants take no registers."""
     origin = first + offsets(row + tl.arange(0, FUSION.rows), view.first)[-2]
-    columns = tl.arange(0, FUSION.columns)[None, :]
     if FUSION.counts_columns:
-        lanes = tl.arange(0, FUSION.lanes)[None, :, None] * FUSION.run
-        origin = origin[:, None, None] + column + lanes
-        steps = columns - columns // FUSION.run % FUSION.lanes * FUSION.run
+        origin = origin[:, None, None] + column + tl.arange(0, FUSION.lanes)[:, None] * FUSION.run
+        own = tl.arange(0, FUSION.chunk_shape[0])[:, None, None, None]
+        steps = own // FUSION.run * (FUSION.run * FUSION.lanes) + own % FUSION.run
+        steps = steps.broadcast_to(FUSION.chunk_shape)
     else:
-        steps = origin[:, None] + offsets(column + columns, view.second)[-2]
-        origin = tl.zeros((), JOB.index_type)
-    return origin.to(JOB.index_type), _as_chunk(steps.to(JOB.index_type), FUSION)
+        columns = column + tl.arange(0, FUSION.columns)[None, :]
+        steps = _as_chunk(origin[:, None] + offsets(columns, view.second)[-2], FUSION)
+        origin = tl.zeros((), tl.int32)
+    return origin.to(JOB.index_type), steps.to(JOB.index_type)
 
 
 @triton.jit

@@ -102,7 +102,7 @@ class _Builder:
         if is_split:
             in_place = [each._replace(static=each.static.having(vector=1)) for each in in_place]
             split = self._product(cores, in_place)
-            plain = split.having(arithmetic=IEEE, steps_per_carry=planner.STEPS_PER_CARRY)
+            plain = split.having(arithmetic=IEEE, is_one_step=False, steps_per_carry=planner.STEPS_PER_CARRY)
             self._multiply(in_place, OnTensorCores(split, depth, False, plain), flags, stages=1)
 
     def _product(self, cores: Cores, operands: list[Bound]) -> Product:
@@ -146,14 +146,16 @@ class _Builder:
         def moves(axes: Axes, tensor: int) -> bool:
             return any(axis.strides[tensor] for axis in axes)
 
+        def is_dense(tensor: int) -> bool:
+            return [axis.strides[tensor] for axis in columns] == [1]
+
         def extra(i: int) -> Extra:
             others = columns[1:] + rows + batch + turns
             vector = coarse_vector_width(problem.inputs[i], i, columns[0], others)
-            return Extra(moves(rows, i), moves(columns, i), vector if moves(rows, i) else 1)
+            return Extra(moves(rows, i), moves(columns, i), is_dense(i), vector)
 
         is_one_turn = self.plan.turns == 1
         masks_rows = problem.computation.masked and not moves(columns + turns, index - 1)
-        is_steady = bool(cores and not cores.product.is_one_step and not is_one_turn)
         return Fusion(
             *self.plan.tile[:2],
             cores,
@@ -163,8 +165,7 @@ class _Builder:
             folds_columns,
             tuple(map(extra, range(OPERANDS, index))),
             is_one_turn=is_one_turn and not masks_rows,
-            flattens=is_steady and not cores.product.arithmetic.promotes,
-            counts_columns=folds_columns and [axis.strides[index] for axis in columns] == [1],
+            counts_columns=folds_columns and is_dense(index),
             masks_rows=masks_rows,
         )
 

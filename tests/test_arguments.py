@@ -41,7 +41,7 @@ BAD_CALLS = [
     (lambda x: tt.vector_norm(x, dtype=torch.float16), RuntimeError, "not a wider dtype"),
     (lambda x: tt.reduce(x, "median"), ValueError, "unknown statistic 'median'"),
     (lambda x: tt.reduce((x, x), "sum"), TypeError, "got 2 inputs"),
-    (lambda x: tt.reduce(x, "sum", map=abs), TypeError, "@triton.jit"),
+    (lambda x: tt.reduce(x, "sum", map=3), TypeError, "must be a function"),
     (lambda x: tt.reduce((x, x.T), "sum", map=add), RuntimeError, r"\(4, 6\) and \(6, 4\)"),
     (lambda x: tt.reduce((x, meta(4, 6)), "sum", map=add), RuntimeError, "one device, .* and meta"),
     (lambda x: tt.Reducer(identity=0, combine=max), TypeError, "combine must be a @triton.jit"),

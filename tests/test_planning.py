@@ -112,7 +112,8 @@ def test_a_plain_product_is_row_major():
 def test_float32_is_split_only_where_tensor_cores_are_fast_enough(device, invariant):
     function = tt.batch_invariant()(tt.matmul) if invariant else tt.matmul
     plan = plan_of(function, meta(4096, 4096), meta(4096, 4096), device=device)
-    assert plan.details["tile"].endswith("ieee" if device.capability in (89, 120) else "bfloat16x6")
+    split = "bfloat16x6" if invariant else "float16x3"
+    assert plan.details["tile"].endswith("ieee" if device.capability in (89, 120) else split)
 
 
 @pytest.mark.parametrize("device", GPUS.values(), ids=lambda device: device.name)

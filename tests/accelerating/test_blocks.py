@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import triton
-from support import DEVICE, gradients, random, run_python
+from support import DEVICE, gradients, needs_torchscript, random, run_python
 
 import tritensor as tt
 from tritensor.api.accelerating import overrides
@@ -85,6 +85,7 @@ def test_other_threads_are_left_alone(monkeypatch):
     assert work.result() and not report.rows
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript_is_taken():
     x, scripted = random(6, 9), torch.jit.script(layer)

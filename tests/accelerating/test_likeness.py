@@ -104,10 +104,12 @@ def test_a_backward_pass_is_taken_and_so_is_its_own():
     assert report.taken["mm"] == 6 and not report.left
 
 
-def test_a_gradient_can_be_changed_in_place():
+def test_a_gradient_is_expanded_only_where_torchs_is():
+    """An expanded one cannot be changed in place."""
     x = random(4, 5).requires_grad_()
     with tt.accelerate():
-        assert (torch.autograd.grad(x.mean(), x)[0].mul_(2) == 0.1).all()
+        found = torch.autograd.grad(x.mean(), x)
+    torch.testing.assert_close(found, torch.autograd.grad(x.mean(), x), check_stride=True)
 
 
 def test_an_operand_of_which_torch_saves_a_copy_may_be_overwritten():

@@ -127,8 +127,8 @@ def test_under_accelerate(name, dtype, monkeypatch):
             return call(
                 torchs(op), sample, lambda x: x.to(DEVICE, dtype if x.is_floating_point() else None)
             )
-        except (RuntimeError, IndexError) as error:
-            return str(error)
+        except (RuntimeError, IndexError, TypeError) as error:
+            return repr(error)
 
     monkeypatch.setattr(payoff, "is_small", lambda *_: False)
     monkeypatch.setattr(payoff, "pays", lambda *_: True)

@@ -5,7 +5,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support import DEVICE, gradients, meta, random, tf32
+from support import DEVICE, gradients, meta, needs_torchscript, random, tf32
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -179,6 +179,7 @@ def test_a_default_device_has_no_say():
     assert torch.equal(result, x.amax(0))
 
 
+@needs_torchscript
 def test_the_older_tracer_is_refused():
     with pytest.raises(RuntimeError, match=r"torch\.jit\.trace cannot record"):
         tt.sum(x := random(3))

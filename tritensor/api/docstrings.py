@@ -3,12 +3,10 @@
 import inspect
 import textwrap
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any
 
 
-def with_arguments(meanings: Mapping[str, str]) -> Callable[[F], F]:
+def with_arguments[F: Callable[..., Any]](meanings: Mapping[str, str]) -> Callable[[F], F]:
     """Adds an `Args:` section, before any example, with each of the function's parameters."""
 
     def document(function: F) -> F:

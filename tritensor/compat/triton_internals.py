@@ -82,7 +82,7 @@ def entry_point(kernel: CompiledKernel) -> tuple[Callable[..., None], tuple[Any,
     if triton.__version__.startswith("3.6."):
         header = False, wrapper.launch_pdl, None, None, *header
         return wrapper.launch, (kernel.function, *header), False
-    if triton.__version__.startswith("3.8."):
+    if triton.__version__.startswith(("3.8.", "3.9.")):
         types = wrapper.arg_annotations, wrapper.kernel_signature
         header = False, wrapper.launch_pdl, *header, None, None, *types
         return wrapper.launch, (kernel.function, *header), True

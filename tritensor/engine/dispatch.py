@@ -7,7 +7,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import triton
@@ -24,7 +24,6 @@ from tritensor.engine.planning import Plan, make_plan
 from tritensor.runtime import compiler, signatures
 from tritensor.runtime.launcher import Runner
 
-F = TypeVar("F", bound=Callable[..., Any])
 Specs = tuple[TensorSpec, ...]
 
 Interceptor = Callable[[Problem, Sequence[Tensor]], Sequence[Tensor] | None]
@@ -38,7 +37,7 @@ _forgetters: list[Callable[[], None]] = []
 on_forgetting_plans = _forgetters.append
 
 
-def holds_plans(function: F, size: int = CACHED_CALLS) -> F:
+def holds_plans[F: Callable[..., Any]](function: F, size: int = CACHED_CALLS) -> F:
     """Cache a function whose results depend on the tuning."""
     cached: Any = functools.lru_cache(size)(function)
     on_forgetting_plans(cached.cache_clear)

@@ -13,6 +13,10 @@ from tritensor.core.tensors import TensorSpec, spec_of
 _OVERLAP_WORK: Any = 10_000  # NumPy takes any bound, though its stubs name only -1 and 0.
 
 
+class OverlapError(ValueError, RuntimeError):
+    """torch raises one or the other, by function and by version."""
+
+
 def checked_specs(
     out: Sequence[Tensor], inputs: Sequence[Tensor], problem: Problem
 ) -> tuple[TensorSpec, ...]:
@@ -61,7 +65,7 @@ def _check_writable(out: Tensor) -> None:
 
 def _check_disjoint(written: Tensor, other: Tensor) -> None:
     if _share_memory(written, other):
-        raise RuntimeError(
+        raise OverlapError(
             f"out= of shape {tuple(written.shape)} overlaps another tensor of the call, "
             f"of shape {tuple(other.shape)}"
         )

@@ -13,7 +13,7 @@ from tritensor.core import device, dtypes
 from tritensor.core.tensors import TensorSpec
 from tritensor.jit.static import Static
 
-Value: TypeAlias = tl.tensor
+Value: TypeAlias = tl.tensor  # noqa: UP040 - Triton cannot compile the other kind of alias.
 
 INTERPRETED = tl.constexpr(device.INTERPRETED)
 

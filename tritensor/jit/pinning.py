@@ -13,7 +13,7 @@ import inspect
 import weakref
 from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,8 +23,6 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tritensor.compat import triton_internals
 from tritensor.compat.triton_internals import FUNCTION_TYPES
-
-T = TypeVar("T")
 
 _ABSENT = object()
 
@@ -52,7 +50,7 @@ _origins = WeakIdKeyDictionary()
 _by_digest: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
-def pinned(original: T) -> T:
+def pinned[T](original: T) -> T:
     """Anything but a `@triton.jit` function or a holder of such is returned as it is."""
     if not isinstance(original, (HoldsFunctions, *FUNCTION_TYPES)) or original in _origins:
         return original

@@ -13,7 +13,7 @@ from tritensor.jit.elements import Element, Value
 from tritensor.jit.pinning import HoldsFunctions
 from tritensor.jit.static import Static
 
-State: TypeAlias = tl.tensor
+State: TypeAlias = tl.tensor  # noqa: UP040 - As for `Value`.
 """A tensor, or a tuple of them."""
 
 StateDtype = torch.dtype | Literal["index"] | None

@@ -2,15 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import torch
 
 from tritensor.api.accelerating import overrides
 from tritensor.api.accelerating.report import Report
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class accelerate(Report):
@@ -43,7 +40,7 @@ class accelerate(Report):
         if not torch.compiler.is_compiling():
             overrides.leave()
 
-    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+    def __call__[**P, T](self, function: Callable[P, T]) -> Callable[P, T]:
         @functools.wraps(function)
         def accelerated(*args: P.args, **kwargs: P.kwargs) -> T:
             if torch.compiler.is_compiling():  # Dynamo enters only the blocks that it has made.

@@ -52,9 +52,11 @@ class _Table:
 
     def _fill(self) -> None:
         for overload, substitute in SUBSTITUTES.items():
-            self._overrides.add(overload, _BACKEND, partial(_kernel, substitute, False))
-            if substitute.is_composite:  # It comes apart here, except in inference mode.
+            # It comes apart here, except in inference mode. This goes first, since torch stops
+            # taking an operator apart for autograd once a back end has a kernel for it.
+            if substitute.is_composite:
                 self._overrides.add(overload, _AUTOGRAD, partial(_kernel, substitute, True))
+            self._overrides.add(overload, _BACKEND, partial(_kernel, substitute, False))
 
     def release(self) -> None:
         with self._lock:

@@ -133,7 +133,7 @@ class _Writer:
 
     def working(self, tensor: Tensor) -> str:
         """Its value as kernels pass it."""
-        variable = self._variables[tensor.untyped_storage()]
+        variable = self._variables[_storage(tensor)]
         return f"{variable}.to(tl.int32)" if tensor.dtype == torch.bool else variable
 
     def finish(self, returned: str) -> triton.JITFunction:
@@ -174,11 +174,11 @@ class _Writer:
 
     def _operand(self, value: Any, dtype: torch.dtype) -> str:
         if isinstance(value, Tensor):
-            return self._variables[value.untyped_storage()]
+            return self._variables[_storage(value)]
         return self._constant(value, dtype)
 
     def _assign(self, tensor: Tensor, text: str) -> Tensor:
-        variable = self._variables[tensor.untyped_storage()] = f"value_{len(self._lines)}"
+        variable = self._variables[_storage(tensor)] = f"value_{len(self._lines)}"
         self._lines.append(f"{variable} = {text}")
         return tensor
 
@@ -205,3 +205,8 @@ class _Writer:
 
 def _new(dtype: torch.dtype) -> Tensor:
     return torch.empty(_SHAPE, dtype=dtype, device="meta")
+
+
+def _storage(tensor: Tensor) -> torch.UntypedStorage:
+    """While a derivative is differentiated, `torch.func` wraps each tensor."""
+    return torch.func.debug_unwrap(tensor).untyped_storage()

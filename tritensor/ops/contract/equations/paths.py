@@ -9,7 +9,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import opt_einsum
 from opt_einsum.paths import DynamicProgramming
@@ -21,7 +21,7 @@ Sizes = dict[int, int]
 
 Path = tuple[tuple[int, ...], ...]
 
-Optimize: TypeAlias = str | bool | Sequence[Sequence[int]] | Callable[..., Any] | None
+type Optimize = str | bool | Sequence[Sequence[int]] | Callable[..., Any] | None
 
 StepTime = Callable[[Sequence[Sizes], Sizes], float]
 """From a step's operands and its result."""

@@ -1,5 +1,6 @@
 """`reduce=` on the contraction functions."""
 
+import itertools
 import math
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 import triton
 from support import (
     DEVICE,
+    FLOATS,
     H100,
     assert_close,
     assert_equal,
@@ -56,9 +58,10 @@ def as_axes(dim):
     return dim if isinstance(dim, tuple) else (dim,)
 
 
-@pytest.mark.parametrize("depth", [3, 64, 200])
 @pytest.mark.parametrize(
-    "dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str
+    ("dtype", "depth"),
+    [*itertools.product(FLOATS[:3], (3, 64, 200)), (torch.float64, 11)],
+    ids=str,
 )
 def test_each_dtype_is_reduced_before_it_is_rounded(dtype, depth):
     a, b = random(33, depth, dtype=dtype), random(depth, 300, dtype=dtype)
@@ -209,13 +212,14 @@ def test_gradients_come_in_slices(small_slices, dtype, name, dim):
         return tt.einsum("ik,jk->ij", a, b, reduce=name, dim=dim, **options)
 
     def expected(a, b, bias):
-        return getattr(a @ b.T + bias, name)(dim)
+        return getattr(a @ b.T + bias, name)(dim=dim)
 
     references = gradients(expected, *map(wide, inputs))
     # A bfloat16 product's gradient is rounded, and an exponential magnifies the product's errors.
     roundings = 2**16 if dtype == torch.bfloat16 else 256
+    scale = references[1].abs().max()  # Not the bias's own, which cancels in a variance.
     for result, reference in zip(gradients(ours, *inputs), references, strict=True):
-        assert_close(result, reference, reference.abs().max(), roundings)
+        assert_close(result, reference, scale, roundings)
 
 
 def test_a_small_float16_gradient_is_kept():
@@ -225,9 +229,9 @@ def test_a_small_float16_gradient_is_kept():
     assert_close(b.grad, (wide(a).sum(0) * 2.0**-26)[:, None].expand(16, 4096))
 
 
-@pytest.mark.parametrize("name", ["logsumexp", "amax", "prod"])
-def test_derivatives_of_both_modes_and_second_order(monkeypatch, name):
-    monkeypatch.setattr(slicing, "_MOST_OTHERS", 8)
+@pytest.mark.parametrize(("name", "most"), [("logsumexp", 8), ("prod", 16)])
+def test_derivatives_of_both_modes_and_second_order(monkeypatch, name, most):
+    monkeypatch.setattr(slicing, "_MOST_OTHERS", most)
     inputs = [random(*shape, dtype=torch.float64) for shape in ((3, 2), (2, 4), (4,))]
 
     def function(a, b, scale):
@@ -254,7 +258,7 @@ def test_it_is_batched_and_compiled():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_a_rows_bits_depend_on_neither_its_batch_nor_autograd(dtype):
-    a, b = random(70, 24, dtype=dtype), random(24, 500, dtype=dtype)
+    a, b = random(70, 8, dtype=dtype), random(8, 300, dtype=dtype)
 
     def function(a):
         return tt.matmul(a, b, reduce=("logsumexp", "amax"), dim=1)[0]

@@ -64,7 +64,9 @@ def linear_cross_entropy(
 
 
 class _Logits:
-    def __init__(self, hidden: Tensor, weight: Tensor, bias: Tensor | None, cap: float | None) -> None:
+    def __init__(
+        self, hidden: Tensor, weight: Tensor, bias: Tensor | None, cap: float | None
+    ) -> None:
         self._hidden, self._weight, self._bias, self._cap = hidden, weight, bias, cap
         self._wide = dtypes.working(hidden.dtype)
 

@@ -30,7 +30,7 @@ def _fold(values: tl.tensor, indices: tl.tensor, valid: tl.tensor, RANKS: tl.con
         halves = [(_halves(entry[0]), _halves(entry[1])) for entry in ranking]
         first = [(entry[0][0], entry[1][0]) for entry in halves]
         ranking = _merged(first, [(entry[0][1], entry[1][1]) for entry in halves], RANKS)
-    ranking = [[part.reshape(part.shape[1:]) for part in entry] for entry in ranking]
+    ranking = [[part.reshape(values.shape[1:]) for part in entry] for entry in ranking]
     absent = tl.full((), float("inf"), values.dtype), tl.full((), NONE, indices.dtype)
     for _ in tl.static_range(len(ranking), RANKS):
         ranking += (absent,)
@@ -39,8 +39,8 @@ def _fold(values: tl.tensor, indices: tl.tensor, valid: tl.tensor, RANKS: tl.con
 
 @triton.jit
 def _halves(tile: tl.tensor) -> tl.tuple:
-    pairs = tl.reshape(tile, (2, tile.shape[0] // 2) + tile.shape[1:])
-    return tl.split(tl.permute(pairs, _first_axis_last(len(pairs.shape))))
+    rows: tl.constexpr = tile.shape[0] // 2
+    return tile.reshape(2, rows, tile.numel // (2 * rows)).permute(1, 2, 0).split()
 
 
 @triton.jit
@@ -109,11 +109,6 @@ def _partner(position: int, stage: int, count: int) -> int:
     return ((position + imagined) ^ 2**stage) - imagined
 
 
-@triton.constexpr_function
-def _first_axis_last(rank: int) -> tuple[int, ...]:
-    return *range(1, rank), 0
-
-
 @triton.jit
 def _alone(value: tl.tensor, index: tl.tensor) -> State:
     return value, tl.full((), float("inf"), value.dtype)
@@ -138,7 +133,9 @@ def _define_smallest(ranks: int, request: Request) -> Definition:
         state_dtypes=(None,) * ranks + ("index",) * ranks,
     )
     wide = dtypes.working(request.dtype)
-    return Definition(Statistic(reducer, wide, (wide,) * ranks + (torch.int64,) * ranks, ranks=ranks))
+    return Definition(
+        Statistic(reducer, wide, (wide,) * ranks + (torch.int64,) * ranks, ranks=ranks)
+    )
 
 
 def _define_runner_up(request: Request) -> Definition:

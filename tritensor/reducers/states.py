@@ -146,7 +146,8 @@ def results_of(
     values: tl.tuple = ()
     if JOB.is_partial:
         for i in tl.static_range(len(states)):
-            values += states[i]
+            for part in tl.static_range(len(states[i])):
+                values += (states[i][part],)
     else:
         for i in tl.static_range(len(JOB.finishers)):
             values += _finalise(states[JOB.sources[i]], count, parameters, static(JOB.finishers[i]))

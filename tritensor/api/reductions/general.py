@@ -61,6 +61,16 @@ def reduce(
         map, tensors, python_numbers = applied(map, "map", tensors)
     functions = map, constant(derivative), python_numbers
     results = run(
-        tensors, wanted(statistics), dim, keepdim, dtype, where, out, axis, keepdims, numbers, *functions
+        tensors,
+        wanted(statistics),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        numbers,
+        *functions,
     )
     return as_returned(results, statistics)

@@ -102,7 +102,9 @@ class _Builder:
         if is_split:
             in_place = [each._replace(static=each.static.having(vector=1)) for each in in_place]
             split = self._product(cores, in_place)
-            plain = split.having(arithmetic=IEEE, is_one_step=False, steps_per_carry=planner.STEPS_PER_CARRY)
+            plain = split.having(
+                arithmetic=IEEE, is_one_step=False, steps_per_carry=planner.STEPS_PER_CARRY
+            )
             self._multiply(in_place, OnTensorCores(split, depth, False, plain), flags, stages=1)
 
     def _product(self, cores: Cores, operands: list[Bound]) -> Product:
@@ -204,7 +206,13 @@ class _Builder:
         resident = 0 if is_repair else plan.blocks_per_sm
         self.launches.append(
             Launch(
-                fused_kernel, (self.blocks, 1), buffers, arguments, plan.block_size, stages, resident
+                fused_kernel,
+                (self.blocks, 1),
+                buffers,
+                arguments,
+                plan.block_size,
+                stages,
+                resident,
             )
         )
 

@@ -49,14 +49,18 @@ class Fuse(FuseArguments):
         sizes = dict.fromkeys(equation.output, 1) | label_sizes(equation, shapes)
         shape = [sizes[label] for label in equation.output]
         roles = ["an epilogue input"] * (len(extras) - reduction.masked) + ["where="]
-        of_extras = [spec.broadcast_strides(shape, r) for spec, r in zip(extras, roles, strict=False)]
+        of_extras = [
+            spec.broadcast_strides(shape, r) for spec, r in zip(extras, roles, strict=False)
+        ]
         dtypes = tuple([spec.dtype for spec in inputs])
         stand_in = TensorSpec.dense(shape, self.reduced_dtypes(dtypes)[0])
         unfused = reduction.describe((stand_in, *extras), out)
 
         lengths = [shape[i] for i in reduction.axes]
         lengths = lengths if reduction.shard is None else [*reduction.shard.sizes]
-        indices = dict(zip(reduction.axes, strides_of_index(lengths, unfused.computation), strict=True))
+        indices = dict(
+            zip(reduction.axes, strides_of_index(lengths, unfused.computation), strict=True)
+        )
         stored = reduction.labelling([len(shape)]).output
         of_results = [dict(zip(stored, spec.strides, strict=True)) for spec in unfused.results]
         of_operands = [*map(strides_by_label, operands, equation.inputs)]

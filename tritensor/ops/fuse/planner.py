@@ -63,7 +63,9 @@ class FusedSchedule(NamedTuple):
 
     def details(self) -> dict[str, str]:
         groups, tile = self.problem.groups, f"{self.tile.rows} x {self.tile.columns}"
-        named = zip(("batch", "M", "N", "turns", "K"), (*groups[:4], self.problem.depth), strict=True)
+        named = zip(
+            ("batch", "M", "N", "turns", "K"), (*groups[:4], self.problem.depth), strict=True
+        )
         if self.cores:
             product, strategy, (depth, stages) = self.cores
             tile += f" x {depth} in {stages} stages of {product.arithmetic.name}"

@@ -92,7 +92,9 @@ class FusedReduction(_Fields):
         )
 
 
-def arrange(kept: Sequence[Axis], reduced: Sequence[Axis], inputs: int, is_invariant: bool) -> Groups:
+def arrange(
+    kept: Sequence[Axis], reduced: Sequence[Axis], inputs: int, is_invariant: bool
+) -> Groups:
     """Axes come in logical order."""
     tensors = len([*kept, *reduced][0].strides)
     (*kept_of, batch), (*reduced_of, turns) = _by_operand(kept), _by_operand(reduced)

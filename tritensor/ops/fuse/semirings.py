@@ -63,7 +63,9 @@ def as_reduction(
     views = [graph.call(partial(_aligned, term, labels), value) for term, value in pairs]
     map = Map(_formula(semiring.times, len(terms), dtypes.working(step.dtype)), None, step.dtype)
     axes = tuple(range(len(output), len(labels)))
-    reduction = Reduce((semiring.statistic,), axes, False, step.dtype, False, step.is_invariant, map)
+    reduction = Reduce(
+        (semiring.statistic,), axes, False, step.dtype, False, step.is_invariant, map
+    )
     return reduction._replace(numbers=numbers, layout=step.layout), views
 
 

@@ -38,7 +38,9 @@ class Slice(NamedTuple):
 
         def part(spec: TensorSpec, axes: Sequence[int]) -> TensorSpec:
             shape = tuple(self.length if i in axes else n for i, n in enumerate(spec.shape))
-            return spec._replace(shape=shape, dtype=spec.dtype if axes else dtypes.working(spec.dtype))
+            return spec._replace(
+                shape=shape, dtype=spec.dtype if axes else dtypes.working(spec.dtype)
+            )
 
         return [*map(part, self.wholes, self.axes)]
 

@@ -127,7 +127,13 @@ def _dot(
                 left = tl.inline_asm_elementwise(
                     _alias(USE, smallness), "=r,r", [left], left.dtype, True, 2
                 )
-            total = tl.dot(left, right, total, PRODUCT.arithmetic.precision, out_dtype=total.dtype)
+            if INTERPRETED and total.dtype == tl.float32:
+                # NumPy's roundings depend on the tile's shape, which a tensor core's do not.
+                total += tl.dot(left.to(tl.float64), right.to(tl.float64)).to(tl.float32)
+            else:
+                total = tl.dot(
+                    left, right, total, PRODUCT.arithmetic.precision, out_dtype=total.dtype
+                )
     return total
 
 

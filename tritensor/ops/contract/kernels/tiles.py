@@ -91,7 +91,9 @@ def accumulate(
         for i in tl.static_range(len(panels)):
             place = batches[1], step * DEPTH, column + i * SHAPE[1]
             rights += (
-                load_planes(operands[1], views[1], place, (DEPTH, panels[i][0].shape[1]), B, ARITHMETIC),
+                load_planes(
+                    operands[1], views[1], place, (DEPTH, panels[i][0].shape[1]), B, ARITHMETIC
+                ),
             )
         updated: tl.tuple = ()
         for i in tl.static_range(len(panels)):

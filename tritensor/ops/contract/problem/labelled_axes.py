@@ -85,7 +85,11 @@ class LabelledAxes:
         """The outputs and all axes, with the result's in `order` if its layout is ours to pick."""
         positions = self.operation.layout or map(self.output.index, order)
         (result,) = self.out or [TensorSpec.dense(self.shape, self.operation.dtype, positions)]
-        tensors = [*self.strides, strides_by_label(result, self.output), *map(self._extra, self.extras)]
+        tensors = [
+            *self.strides,
+            strides_by_label(result, self.output),
+            *map(self._extra, self.extras),
+        ]
         axes = {k: Axis(n, tuple(t.get(k, 0) for t in tensors)) for k, n in self.sizes.items()}
         return (result, *self.extras), axes
 

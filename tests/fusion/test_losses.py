@@ -85,7 +85,7 @@ def test_a_target_out_of_range_is_an_error(target):
     # A device assertion ends its process's use of the GPU.
     program = (
         "import torch, tritensor as tt; torch.set_default_device('cuda'); "
-        f"tt.linear_cross_entropy(torch.ones(1, 8), torch.ones(9, 8), torch.tensor([{target}])).item()"
+        f"x = torch.ones(9, 8); tt.linear_cross_entropy(x[:1], x, torch.tensor([{target}])).item()"
     )
     assert "device-side assert" in run_python("-c", program).stderr
 

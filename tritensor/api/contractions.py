@@ -40,7 +40,7 @@ _documented = with_arguments(
         "One may be `out` itself.",
         "derivative": "For autograd through a `@triton.jit` epilogue, a second such function that "
         "takes the same arguments and returns the derivative by each.",
-        "semiring": 'Another way to add and multiply: "max-plus", "min-plus", "max-times" or "log".',
+        "semiring": 'How else to add and multiply: "max-plus", "min-plus", "max-times" or "log".',
         "reduce": "A statistic's name, a `Reducer`, or several, as `tritensor.reduce` takes them. "
         "They reduce the product after the epilogue, and it is neither rounded nor stored.",
         "dim": "The axes of the product that `reduce` takes. None is all of them.",

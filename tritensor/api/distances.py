@@ -116,7 +116,7 @@ def _result_dtype(x: Tensor) -> torch.dtype:
 def _distances(
     equation: str, x: Tensor, y: Tensor, p: float, out: Tensor | None, dtype: Any = None
 ) -> Tensor:
-    fusion = Fusion("Euclidean distance" if p == 2 else "distance", order=p)
+    fusion = Fusion("Euclidean distance" if float(p) == 2 else "distance", order=p)
     return _contract(equation, x, y, dtype or _result_dtype(x), fusion, out=out)
 
 
@@ -131,7 +131,11 @@ def _contract(
 def _search(x: Tensor, y: Tensor, count: int, p: float) -> Tensor:
     """The indices of the nearest, as (..., n, count)."""
     wide = dtypes.working(x.dtype)
-    if p != 2 or wide == torch.float64 or x.shape[-1] < _LEAST_EXPANDED_DEPTH:
+    is_shallow = x.shape[-1] < _LEAST_EXPANDED_DEPTH
+    if float(p) == 2 and is_shallow and count == 1:
+        coordinates = *x.unsqueeze(-2).unbind(-1), *y.unsqueeze(-3).unbind(-1)
+        return reduce(coordinates, "argmin", -1, True, map=_squared_distance, dtype=wide)  # type: ignore[return-value]
+    if p != 2 or is_shallow or wide == torch.float64:
         return _by_differences(x, y, count, p, None)
     indices, is_certain = _by_products(x, y, count)
     return indices.where(is_certain, _by_differences(x, y, count, p, ~is_certain))
@@ -139,7 +143,7 @@ def _search(x: Tensor, y: Tensor, count: int, p: float) -> Tensor:
 
 def _by_differences(x: Tensor, y: Tensor, count: int, p: float, rows: Tensor | None) -> Tensor:
     statistic = "argmin" if count == 1 else f"{count} smallest"
-    semiring = "squared distance" if p == 2 else "distance"
+    semiring = "squared distance" if float(p) == 2 else "distance"
     fusion = Fusion(semiring, (statistic,), -1, where=rows, order=p)
     return torch.stack(_contract(_ALL_PAIRS, x, y, dtypes.working(x.dtype), fusion)[-count:], -1)
 
@@ -150,7 +154,8 @@ def _by_products(x: Tensor, y: Tensor, count: int) -> tuple[Tensor, Tensor]:
     A y as near as the last one chosen has |y| <= |x| + distance, which bounds its score's error.
     That is harmless if it is small beside the distance, or beside the gap to the next score.
     """
-    of_x, of_y = (reduce(t, "sum", -1, map=_square, dtype=torch.float32) for t in (x, y))
+    squares: Any = [reduce(t, "sum", -1, map=_square, dtype=torch.float32) for t in (x, y)]
+    of_x, of_y = squares
     statistics = ("min", "runner up") if count == 1 else (f"{count + 1} smallest",)
     fusion = Fusion(None, statistics, -1, dtype=torch.float32, is_exact=True)
     options = {"epilogue": _score, "epilogue_inputs": [of_y.unsqueeze(-2)]}
@@ -168,7 +173,16 @@ def _is_certain(first: Tensor, last: Tensor, next: Tensor, of_x: Tensor, error: 
     square = (last + of_x).clamp(min=0)
     reach = (of_x.sqrt() + square.sqrt()) ** 2
     is_apart = next - last > 6 * error * reach  # Two scores, each with terms of up to 3 reaches.
-    return ((reach <= _HARMLESS_CANCELLING * square) | is_apart) & (first + last).isfinite()
+    return ((reach <= _HARMLESS_CANCELLING * square) | is_apart) & (first + 2 * last).isfinite()
+
+
+def _squared_distance(*coordinates: Tensor) -> Tensor:
+    """Those of x, and then those of y."""
+    depth = len(coordinates) // 2
+    total = _square(coordinates[0] - coordinates[depth])
+    for i in range(1, depth):
+        total = total + _square(coordinates[i] - coordinates[depth + i])
+    return total
 
 
 def _square(x: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ def linear_cross_entropy(
         hidden, weight = hidden.to(lower), weight.to(lower)
     if hidden.dtype != weight.dtype or not hidden.is_floating_point():
         raise RuntimeError(
-            f"hidden and weight need one floating-point dtype, got {hidden.dtype} and {weight.dtype}"
+            f"expected one floating-point dtype, got {hidden.dtype} and {weight.dtype}"
         )
 
     is_counted = target != ignore_index

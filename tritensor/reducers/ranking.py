@@ -1,7 +1,7 @@
 """The few smallest values of a slice, for `nearest`. They have no derivative.
 
-A ranking is a tuple of (value, index) pairs in rising order. Ties go to the first index, and NaN
-counts as -inf.
+A ranking is a tuple of (value, index) pairs in rising order. Ties go to the first index. NaN
+counts as -inf, and inf as the largest finite number.
 """
 
 import math
@@ -12,58 +12,56 @@ import triton
 import triton.language as tl
 
 from tritensor.core import dtypes
-from tritensor.jit.arithmetic import maximum, minimum
+from tritensor.jit.arithmetic import extreme, maximum, minimum
 from tritensor.reducers.definition import BuiltIn, Definition, Request
 from tritensor.reducers.extrema import limit_of
-from tritensor.reducers.reducer import Reducer, State, Statistic
+from tritensor.reducers.reducer import Reducer, State, StateDtype, Statistic
 
 MOST_RANKS = 33
 
 
 @triton.jit
-def _fold(values: tl.tensor, indices: tl.tensor, valid: tl.tensor, RANKS: tl.constexpr) -> State:
-    """Merges the rankings of the two halves of axis 0, until one is left."""
-    NONE: tl.constexpr = limit_of(indices.dtype, True)
-    values = tl.where(valid, tl.where(values != values, float("-inf"), values), float("inf"))
-    ranking = ((values, tl.broadcast(tl.where(valid, indices, NONE), values)[0]),)
-    for _ in tl.static_range(_logarithm(values.shape[0])):
-        halves = [(_halves(entry[0]), _halves(entry[1])) for entry in ranking]
-        first = [(entry[0][0], entry[1][0]) for entry in halves]
-        ranking = _merged(first, [(entry[0][1], entry[1][1]) for entry in halves], RANKS)
-    ranking = [[part.reshape(values.shape[1:]) for part in entry] for entry in ranking]
-    absent = tl.full((), float("inf"), values.dtype), tl.full((), NONE, indices.dtype)
-    for _ in tl.static_range(len(ranking), RANKS):
-        ranking += (absent,)
-    return _as_state(ranking)
+def _update(state: State, values: tl.tensor, indices: tl.tuple, valid: tl.tensor) -> State:
+    """Takes the smallest value that is left, until none in the block enters its ranking.
+
+    Most chunks have one or two that do. A thread meets its values in the order of their indices.
+    """
+    RANKS: tl.constexpr = len(state) // 2
+    origin, steps = indices
+    finite = tl.minimum(values, tl.full((), _largest(values.dtype), values.dtype))
+    left = tl.where(valid, tl.where(values != values, float("-inf"), finite), float("inf"))
+    best = extreme(left, False)
+    while _is_any(best < state[RANKS - 1]):
+        step = tl.min(tl.where(left == best, steps, limit_of(steps.dtype, True)), 0)
+        state = _inserted(state, best, origin + step)
+        left = tl.where(steps == step, float("inf"), left)
+        best = extreme(left, False)
+    return state
 
 
 @triton.jit
-def _halves(tile: tl.tensor) -> tl.tuple:
-    rows: tl.constexpr = tile.shape[0] // 2
-    return tile.reshape(2, rows, tile.numel // (2 * rows)).permute(1, 2, 0).split()
+def _is_any(flags: tl.tensor) -> tl.tensor:
+    return tl.max(flags.to(tl.int32).reshape(flags.numel, can_reorder=True)) > 0
+
+
+@triton.jit
+def _inserted(state: State, value: tl.tensor, index: tl.tensor) -> State:
+    ranking, new = _as_ranking(state), (value, index)
+    entries: tl.tuple = (_chosen(value < ranking[0][0], new, ranking[0]),)
+    for i in tl.static_range(1, len(ranking)):
+        here = _chosen(value < ranking[i][0], new, ranking[i])
+        entries += (_chosen(value < ranking[i - 1][0], ranking[i - 1], here),)
+    return _as_state(entries)
 
 
 @triton.jit
 def _combine(a: State, b: State) -> State:
-    RANKS: tl.constexpr = len(a) // 2
-    return _as_state(_merged(_as_ranking(a), _as_ranking(b), RANKS))
-
-
-@triton.jit
-def _merged(a: tl.tuple, b: tl.tuple, RANKS: tl.constexpr) -> tl.tuple:
-    """A bitonic merge of two rankings of one length.
-
-    It is sized as if -inf came first, as often as it takes to fill a power of two.
-    """
+    """A bitonic merge, sized as if -inf came first as often as it takes to fill a power of two."""
+    COUNT: tl.constexpr = len(a) // 2
+    first, second = _as_ranking(a), _as_ranking(b)
     entries: tl.tuple = ()
-    if len(a) == RANKS:
-        for i in tl.static_range(RANKS):
-            entries += (_ordered(a[i], b[RANKS - 1 - i])[0],)
-    else:
-        entries = a
-        for i in tl.static_range(len(b)):
-            entries += (b[len(b) - 1 - i],)
-    COUNT: tl.constexpr = len(entries)
+    for i in tl.static_range(COUNT):
+        entries += (_ordered(first[i], second[COUNT - 1 - i])[0],)
     for stage in tl.static_range(_logarithm(COUNT) - 1, -1, -1):
         sorted_entries: tl.tuple = ()
         for i in tl.static_range(COUNT):
@@ -74,19 +72,28 @@ def _merged(a: tl.tuple, b: tl.tuple, RANKS: tl.constexpr) -> tl.tuple:
             else:
                 sorted_entries += (_ordered(entries[_partner(i, stage, COUNT)], entries[i])[1],)
         entries = sorted_entries
-    return entries[:RANKS]
+    return _as_state(entries)
 
 
 @triton.jit
 def _ordered(a: tl.tuple, b: tl.tuple) -> tl.tuple:
     is_first = (a[0] < b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
-    low = tl.where(is_first, a[0], b[0]), tl.where(is_first, a[1], b[1])
-    return low, (tl.where(is_first, b[0], a[0]), tl.where(is_first, b[1], a[1]))
+    return _chosen(is_first, a, b), _chosen(is_first, b, a)
+
+
+@triton.jit
+def _chosen(condition: tl.tensor, a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    return tl.where(condition, a[0], b[0]), tl.where(condition, a[1], b[1])
 
 
 @triton.jit
 def _as_state(ranking: tl.tuple) -> State:
-    return [entry[0] for entry in ranking] + [entry[1] for entry in ranking]
+    values: tl.tuple = ()
+    indices: tl.tuple = ()
+    for i in tl.static_range(len(ranking)):
+        values += (ranking[i][0],)
+        indices += (ranking[i][1],)
+    return values + indices
 
 
 @triton.jit
@@ -95,6 +102,11 @@ def _as_ranking(state: State) -> tl.tuple:
     for i in tl.static_range(len(state) // 2):
         ranking += ((state[i], state[len(state) // 2 + i]),)
     return ranking
+
+
+@triton.constexpr_function
+def _largest(dtype: tl.dtype) -> float:
+    return torch.finfo(torch.float32 if dtype == tl.float32 else torch.float64).max
 
 
 @triton.constexpr_function
@@ -126,16 +138,15 @@ def _second(state: State, count: tl.tensor) -> tl.tensor:
 
 def _define_smallest(ranks: int, request: Request) -> Definition:
     """The values, and then their indices."""
+    wide = dtypes.working(request.dtype)
+    parts: list[StateDtype] = [wide, "index"]
     reducer = Reducer(
         identity=(math.inf,) * 2 * ranks,
-        fold=_fold,
         combine=_combine,
-        state_dtypes=(None,) * ranks + ("index",) * ranks,
+        state_dtypes=tuple(part for part in parts for _ in range(ranks)),
     )
-    wide = dtypes.working(request.dtype)
-    return Definition(
-        Statistic(reducer, wide, (wide,) * ranks + (torch.int64,) * ranks, ranks=ranks)
-    )
+    results = (wide,) * ranks + (torch.int64,) * ranks
+    return Definition(Statistic(reducer, wide, results, picks_index=True, update=_update))
 
 
 def _define_runner_up(request: Request) -> Definition:

@@ -121,10 +121,11 @@ class Statistic(Static):
     """The one of `Parameters` that it reads. `initial` takes part as one more value; the others
     are a last argument of `finalise`, and `order` of `fold` too."""
     picks_index: bool = False
-    """Whether the state is a value and its index. Such a fold works as well on indices relative
+    """Whether the state is values and their indices. Such a fold works as well on indices relative
     to its thread's first, which are constants and so take no registers."""
-    ranks: int = 0
-    """How many values the state keeps in order, if it does. `fold` then takes that number last."""
+    update: triton.JITFunction | None = None
+    """`update(state, values, indices, valid)` stands in for a fold and its combination, where
+    knowing the state saves work. It gets the indices as `absorb` does."""
     skips_nan: bool = False
     masked: bool = False
     index_dtype: torch.dtype = torch.int32

@@ -62,9 +62,21 @@ def absorb(
     """
     updated: tl.tuple = ()
     for i in tl.static_range(len(JOB.statistics)):
-        chunk = _fold(values, indices, valid, parameters, static(JOB.statistics[i]))
-        updated += (combine(states[i], chunk, static(JOB.statistics[i])),)
+        if JOB.statistics[i].update is None:
+            chunk = _fold(values, indices, valid, parameters, static(JOB.statistics[i]))
+            updated += (combine(states[i], chunk, static(JOB.statistics[i])),)
+        else:
+            updated += (_update(states[i], values, indices, valid, static(JOB.statistics[i])),)
     return updated
+
+
+@triton.jit
+def _update(
+    parts: tl.tuple, values: tl.tensor, indices: tl.tuple, valid: tl.tensor, STATISTIC: tl.constexpr
+) -> tl.tuple:
+    values = convert(values, static(STATISTIC.value_element))
+    state = STATISTIC.update(_as_state(parts, STATISTIC), values, indices, valid)
+    return _as_parts(state, parts[-1] + count_true(valid, values), STATISTIC)
 
 
 @triton.jit
@@ -203,8 +215,6 @@ def _fold(
             steps += origin
         if STATISTIC.parameter == "order":
             state = STATISTIC.reducer.fold(values, steps, valid, _float64(parameters.order))
-        elif STATISTIC.ranks:
-            state = STATISTIC.reducer.fold(values, steps, valid, static(STATISTIC.ranks))
         else:
             state = STATISTIC.reducer.fold(values, steps, valid)
         if STATISTIC.picks_index:

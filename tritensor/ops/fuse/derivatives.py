@@ -97,7 +97,7 @@ def _in_slices(
     is_bfloat16 = {spec.dtype for spec in specs} == {torch.bfloat16}
     is_narrow = is_bfloat16 and isinstance(fused.product, Contract)
     dtype = torch.bfloat16 if is_narrow else fused.reduced_dtypes(record.dtypes)[0]
-    by_product = fused._replace(reduction=chain._replace(dtype=dtype))
+    by_product: Any = fused._replace(reduction=chain._replace(dtype=dtype))
 
     def gradients(specs: Sequence[TensorSpec], inputs: Sequence[int]) -> Sequence[int | None]:
         (gradient,) = graph.apply(by_product, inputs)

@@ -49,6 +49,9 @@ class Extra(Static):
     is_dense: bool
     """Whether a column's offset is its number, which then takes no instruction to find."""
     vector: int
+    is_halved: bool
+    """Whether it is one line with a value for each thread. Triton would give such a load a layout
+    of its own, and pass that on to the whole tile."""
 
 
 class Fusion(Static):
@@ -117,7 +120,9 @@ def fused_kernel(
     start = split * tiling.split_depth
     end = tl.minimum(start + tiling.split_depth, turns.total)
     if FUSION.masks_rows:
-        mask = _load_extra(extras, len(extras) - 1, origins, view, row, 0, FUSION, INPUTS)
+        mask = _load_extra(
+            extras, len(extras) - 1, (origins, row, first_column), view, FUSION, INPUTS
+        )
         end = tl.where(tl.max(tl.where(mask != 0, 1, 0)) > 0, end, start)
 
     operands: tl.tuple = (a, b)
@@ -127,13 +132,13 @@ def fused_kernel(
     totals = tl.zeros(static(FUSION.state_shape), tl.float32)
     for turn in range(0 if FUSION.is_one_turn else start, 1 if FUSION.is_one_turn else end):
         at = add_offsets(origins, offsets(tl.cast(turn, turns.total.dtype), turns))
-        column = first_column + at[-1]
+        column = tl.multiple_of(first_column + at[-1], static(FUSION.columns))
         product = _product(operands, operand_views, at, row, column, FUSION)
         if len(flags) > 0:
             totals += tl.sum(_as_chunk(product, FUSION), 0)
         loaded: tl.tuple = (product,)
         for i in tl.static_range(len(extras)):
-            loaded += (_load_extra(extras, i, at, view, row, column, FUSION, INPUTS),)
+            loaded += (_load_extra(extras, i, (at, row, column), view, FUSION, INPUTS),)
         values, selected = mapped(loaded, tl.full((), True, tl.int1), INPUTS)
         values = _as_chunk(values, FUSION)
         indices = _indices(at[-2] + first_index, view, row, column, FUSION, JOB)
@@ -199,7 +204,9 @@ def _product(
             PLAIN_SHAPE: tl.constexpr = (ROWS, COLUMNS, _PLAIN_DEPTH)
             span = 0, tl.cdiv(depth, _PLAIN_DEPTH)
             plain = accumulate(operands, (), views, corner, span, PLAIN_SHAPE, static(CORES.plain))
-            sums = where_finite(sums, plain[0])
+            # Adding a product of zeros restores the layout, and so the order of folding.
+            nothing = tl.zeros((ROWS, 16), tl.float16), tl.zeros((16, COLUMNS), tl.float16)
+            sums = (tl.dot(*nothing, where_finite(sums, plain[0])[0]),)
         product = _opaque(sums[0])
         return product.to(tl.int64) if product.dtype == tl.int32 else product
 
@@ -218,23 +225,42 @@ def _opaque(sums: tl.tensor) -> tl.tensor:
 def _load_extra(
     extras: tl.tuple,
     INDEX: tl.constexpr,
-    origins: tl.tuple,
+    place: tl.tuple,
     view: View,
-    row: tl.tensor,
-    column: tl.tensor,
     FUSION: tl.constexpr,
     INPUTS: tl.constexpr,
 ) -> tl.tensor:
-    """A matrix, with size 1 where the input is broadcast."""
+    """A matrix, with size 1 where the input is broadcast. `place` has offsets, row and column."""
+    COLUMNS: tl.constexpr = FUSION.columns
+    if FUSION.extras[INDEX].is_halved:
+        left = _load_columns(extras, INDEX, place, view, 0, COLUMNS // 2, FUSION, INPUTS)
+        right = _load_columns(extras, INDEX, place, view, COLUMNS // 2, COLUMNS, FUSION, INPUTS)
+        return tl.join(left, right).permute(0, 2, 1).reshape(1, COLUMNS)
+    else:
+        return _load_columns(extras, INDEX, place, view, 0, COLUMNS, FUSION, INPUTS)
+
+
+@triton.jit
+def _load_columns(
+    extras: tl.tuple,
+    INDEX: tl.constexpr,
+    place: tl.tuple,
+    view: View,
+    START: tl.constexpr,
+    END: tl.constexpr,
+    FUSION: tl.constexpr,
+    INPUTS: tl.constexpr,
+) -> tl.tensor:
     EXTRA: tl.constexpr = FUSION.extras[INDEX]
     ELEMENT: tl.constexpr = INPUTS.elements[1 + INDEX]
+    origins, row, column = place
     at, inside = origins[_OPERANDS + INDEX] + tl.zeros((1, 1), tl.int32), tl.full((), 1, tl.int1)
     if EXTRA.has_rows:
         rows = row + tl.arange(0, FUSION.rows)[:, None]
         at += offsets(rows, view.first)[_OPERANDS + INDEX]
         inside &= rows < view.first.total
     if EXTRA.has_columns:
-        columns = column + tl.arange(0, FUSION.columns)[None, :]
+        columns = column + tl.arange(START, END)[None, :]
         at += columns if EXTRA.is_dense else offsets(columns, view.second)[_OPERANDS + INDEX]
         inside &= whole_vectors(columns, view.second.total, static(EXTRA.vector))
     return decode(load(extras[INDEX], at, inside, ELEMENT, static(EXTRA.vector)), ELEMENT)

@@ -48,10 +48,11 @@ class _Builder:
         self.blocks = math.prod(plan.counts) * plan.splits
         batch, rows, columns, _, folds_columns, _ = problem.groups
         kept = batch, rows, (columns[0]._replace(size=1),) if folds_columns else columns
+        first = len(self.inputs) + 1  # Of the results' strides.
         self.destination = destination(
             outputs,
             problem.results,
-            [[Axis(n, steps[len(self.inputs) + 1 :]) for n, steps in axes] for axes in kept],
+            [tuple(Axis(n, steps[first:]) for n, steps in axes) for axes in kept],
             plan.splits,
             problem.values_per_result,
             problem.computation,
@@ -111,7 +112,8 @@ class _Builder:
         arithmetic, steps = cores.product.arithmetic, self.problem.sizes[3] / cores.pipeline.depth
         is_long = arithmetic.promotes and steps > planner.UNCARRIED_STEPS
         return Product(
-            *(each.static for each in operands),
+            operands[A].static,
+            operands[B].static,
             Target(_UNSTORED),
             arithmetic,
             self.device.overlaps_launches,
@@ -129,7 +131,8 @@ class _Builder:
 
     def _with_matrix_numbers(self) -> list[Axes]:
         """The batch and the turns, with strides that count each operand's matrices."""
-        counts, groups = [1] * OPERANDS, []
+        counts = [1] * OPERANDS
+        groups: list[list[Axis]] = []
         for axes in self.problem.groups.batch, self.problem.groups.turns:
             groups.append([])
             for size, strides in axes:
@@ -142,7 +145,7 @@ class _Builder:
     def _fusion(
         self, cores: OnTensorCores | None, pairs: ByPairs | None, lanes: int, run: int
     ) -> Fusion:
-        problem, index = self.problem, len(self.inputs)
+        problem, tile, index = self.problem, self.plan.tile, len(self.inputs)
         batch, rows, columns, turns, folds_columns, _ = problem.groups
 
         def moves(axes: Axes, tensor: int) -> bool:
@@ -154,12 +157,15 @@ class _Builder:
         def extra(i: int) -> Extra:
             others = columns[1:] + rows + batch + turns
             vector = coarse_vector_width(problem.inputs[i], i, columns[0], others)
-            return Extra(moves(rows, i), moves(columns, i), is_dense(i), vector)
+            has_rows, has_columns = moves(rows, i), moves(columns, i)
+            is_halved = has_columns and not has_rows and tile.columns >= self.plan.block_size
+            return Extra(has_rows, has_columns, is_dense(i), vector, is_halved)
 
         is_one_turn = self.plan.turns == 1
         masks_rows = problem.computation.masked and not moves(columns + turns, index - 1)
         return Fusion(
-            *self.plan.tile[:2],
+            tile.rows,
+            tile.columns,
             cores,
             pairs,
             lanes,
@@ -193,7 +199,9 @@ class _Builder:
             "operand_views": views,
             "view": view,
             "turns": self._group(by_turn),
-            "tiling": Tiling(*map(Int32, (batches, down, spans * plan.splits, 1)), split_turns),
+            "tiling": Tiling._make(
+                [*map(Int32, (batches, down, spans * plan.splits, 1)), split_turns]
+            ),
             "splits": Int32(plan.splits),
             "first_index": sized_integer(problem.first_index),
             "FUSION": fusion,

@@ -62,7 +62,9 @@ class Fuse(FuseArguments):
             zip(reduction.axes, strides_of_index(lengths, unfused.computation), strict=True)
         )
         stored = reduction.labelling([len(shape)]).output
-        of_results = [dict(zip(stored, spec.strides, strict=True)) for spec in unfused.results]
+        of_results: list[dict[Any, int]] = [
+            dict(zip(stored, spec.strides, strict=True)) for spec in unfused.results
+        ]
         of_operands = [*map(strides_by_label, operands, equation.inputs)]
 
         def axis(i: int, label: int) -> Axis:
@@ -137,7 +139,8 @@ class Fuse(FuseArguments):
     def recording(self, dtypes: Dtypes) -> Recording | None:
         if (recording := self.reduction.recording(self.reduced_dtypes(dtypes))) is None:
             return None
-        return recording._replace(operation=self._replace(reduction=recording.operation))
+        reduction: Any = recording.operation
+        return recording._replace(operation=self._replace(reduction=reduction))
 
     def require_derivative(self, dtypes: Dtypes) -> None:
         self.reduction.require_derivative(self.reduced_dtypes(dtypes))

@@ -20,8 +20,9 @@ from tritensor.ops.reduce.plan.splitting import MOST_STEPS, split_count
 
 _LEAST_COLUMNS, _MOST_COLUMNS = 16, 256
 _ONE_STEP_BYTES, _MOST_PADDING = 512, 1.34  # Of a line's terms, for one step to cover the depth.
+_SHARED_DEPTH = 128  # Longer steps leave no shared memory for a second block.
 _DEEP = 1024  # Beyond this, folding a tile is so small a share that one block an SM does best.
-_HEAVY_PARTS = 8
+_HEAVY_PARTS, _MOST_PARTS = 8, 32
 _RESERVED_BYTES = 4096  # Barriers, and the extras' way to the accumulator's layout.
 _BLOCK_COST = 2  # In turns: filling the pipeline, and merging the states.
 _INVARIANT_PATCH = Patch(4, 4, 8)
@@ -99,11 +100,11 @@ def heuristic(problem: FusedReduction, device: Device) -> triton.Config:
     """Several blocks on an SM, so that one multiplies while another folds."""
     product, weight = on_cores(problem, device), problem.computation.weight
     _, rows, _, depth = problem.sizes
-    if product is None or problem.computation.is_invariant:
+    if product is None or problem.computation.is_invariant or weight > _MOST_PARTS:
         return _config(WARP_GROUP, 32, 2, 3)
     if weight > _HEAVY_PARTS or rows <= WARP_GROUP // 2:
         return _config(WARP_GROUP, 64, 2, 3)
-    if product.arithmetic.promotes:
+    if product.arithmetic.promotes or step_depth(product) > _SHARED_DEPTH:
         return _config(2 * WARP_GROUP, 64, 1, 4)
     if depth > _DEEP and problem.groups.folds_columns:
         return _config(2 * WARP_GROUP, 128, 1, 4)
@@ -188,5 +189,6 @@ def _pairs(problem: FusedReduction, threads: int, area: int) -> Pairs:
     batch, rows, columns, turns = problem.groups[:4]
     tiler = Tiler(problem.inputs[:OPERANDS], (problem.depth, rows, columns), problem.of_pairs)
     is_invariant = problem.computation.is_invariant
-    patch = _INVARIANT_PATCH if is_invariant else tiler.best_patch(threads, area)
+    most_rows = max(2 * _MOST_PARTS // problem.computation.weight, 1)  # Each has a state.
+    patch = _INVARIANT_PATCH if is_invariant else tiler.best_patch(threads, area, most_rows)
     return tiler.pairs(patch, threads, batch + turns)

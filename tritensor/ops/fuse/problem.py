@@ -120,7 +120,7 @@ def arrange(
         return merge(axes if is_invariant else by_memory, tensors)
 
     groups = map(ordered, (batch, rows, columns, turns), (second, first, second, second))
-    return Groups(*groups, folds_columns, is_swapped)  # type: ignore[call-arg]
+    return Groups._make([*groups, folds_columns, is_swapped])
 
 
 def _by_operand(axes: Sequence[Axis]) -> list[list[Axis]]:

@@ -47,7 +47,7 @@ class Slice(NamedTuple):
     def of(self, graph: Graph, inputs: Sequence[int]) -> list[int]:
         """Of the operands, and then of tensors that broadcast to the product."""
         cutters = [partial(self._along, axes) for axes in self.axes]
-        cutters += [self._of_broadcast] * (len(inputs) - OPERANDS)
+        cutters += [partial(self._of_broadcast)] * (len(inputs) - OPERANDS)
         return [*map(graph.call, cutters, inputs)]
 
     def gathered(

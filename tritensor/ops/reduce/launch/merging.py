@@ -20,7 +20,7 @@ from tritensor.ops.reduce.problem.computation import Computation
 from tritensor.ops.reduce.problem.reduction import Reduction
 from tritensor.runtime import launcher
 
-_ELEMENTS_PER_THREAD = 8
+_MOST_PARTS = 16  # A thread holds one such state at most, and a kernel few copies of its code.
 
 
 class Partials(NamedTuple):
@@ -34,10 +34,12 @@ class Block(NamedTuple):
     size: int
     split_lanes: int
     """How many splits of one result it loads at once."""
+    states_per_thread: int = 8
 
 
 # Few shapes, so that few merges are ever compiled.
 _FEW_SPLITS, _SOME_SPLITS, _MANY_SPLITS = Block(128, 4), Block(128, 64), Block(128, 1024)
+_LARGE_STATES = Block(128, 4, 1)
 
 
 def merge_launch(
@@ -51,6 +53,8 @@ def merge_launch(
     """Finishes results from partial states that lie in the order of `kept`."""
     results = 1 if computation.is_invariant else count(kept)
     block = _choose_block(partials.splits, results, device)
+    if computation.weight > _MOST_PARTS:
+        block = _LARGE_STATES
     elements = tuple(Element.of(spec, device) for spec in specs)
     written = Outputs(elements, (1,) * len(specs), computation.epilogue)
     arguments = {
@@ -58,11 +62,11 @@ def merge_launch(
         "splits": sized_integer(partials.splits, partials.splits * count(kept)),
         "count": sized_integer(partials.values_per_result),
         "BLOCK_SIZE": block.size,
-        "ELEMENTS_PER_THREAD": _ELEMENTS_PER_THREAD,
+        "ELEMENTS_PER_THREAD": block.states_per_thread,
         "SPLIT_LANES": block.split_lanes,
         **job_arguments(computation, written, computation.is_unfinished, device),
     }
-    tiles = ceil_div(count(kept), block.size * _ELEMENTS_PER_THREAD // block.split_lanes)
+    tiles = ceil_div(count(kept), block.size * block.states_per_thread // block.split_lanes)
     return Launch(merge_kernel, (tiles, 1), (partials.arrays, outputs), arguments, block.size)
 
 

@@ -69,7 +69,8 @@ def destination(
 
 def _packed(groups: Sequence[Axes], results: int, parts: int) -> list[Axes]:
     """With the strides of arrays of [piece, result], in which the columns are fastest."""
-    strides, packed = {True: 1, False: results}, []
+    strides = {True: 1, False: results}
+    packed: list[list[Axis]] = []
     for group in reversed(groups):
         packed.append([])
         for axis in group:

@@ -43,11 +43,11 @@ class Tiler:
             for i in range(len(inputs))
         ]
 
-    def best_patch(self, threads: int, registers: int) -> Patch:
+    def best_patch(self, threads: int, registers: int, most_rows: int = _SIDES[-1]) -> Patch:
         """Of those whose states take no more registers than these."""
         _, rows, columns = map(count, self._groups)
 
-        def cost(patch: Patch) -> tuple[float, int]:
+        def cost(patch: Patch) -> tuple[float, float]:
             tile = patch.rows * threads // patch.width, patch.columns * patch.width
             padded = math.prod(n + -n % side for n, side in zip((rows, columns), tile, strict=True))
             loads = self._loaded(*patch[:2]) / (self._step * patch.rows * patch.columns)
@@ -57,10 +57,13 @@ class Tiler:
             shape
             for shape in itertools.product(_SIDES, repeat=2)
             if math.prod(shape) * self._state_registers <= registers
+            and shape[0] <= most_rows
             and self._loaded(*shape) <= _LOADED_REGISTERS
         ]
         widths = [2**n for n in range(min(threads, ceil_power_of_2(columns)).bit_length())]
-        return min((Patch(*shape, n) for shape in shapes or [(1, 1)] for n in widths), key=cost)
+        return min(
+            (Patch._make((*shape, n)) for shape in shapes or [(1, 1)] for n in widths), key=cost
+        )
 
     def pairs(self, patch: Patch, threads: int, other_axes: Axes) -> Pairs:
         pairs = Pairs(

@@ -1,9 +1,11 @@
 """The `tritensor` command and the benchmark's scripts."""
 
 import json
+from dataclasses import replace
 
 import charts
 import functions
+import fused_products
 import pytest
 import report
 import torch
@@ -11,7 +13,7 @@ import workloads
 from support import DEVICE, ROOT, run_python
 
 from tritensor.tools import cli
-from tritensor.tools.cases import as_tuple
+from tritensor.tools.cases import admits, as_tuple
 
 
 def test_the_demo_runs_each_kernel_wherever_it_is():
@@ -37,6 +39,15 @@ def test_tuning_without_a_gpu_says_so():
 def test_random_cases_follow_their_seed():
     for draw in (workloads.random_reductions, workloads.random_contractions):
         assert draw(10, 1) == draw(10, 1) != draw(10, 2)
+
+
+@pytest.mark.parametrize(
+    "case", {c.op: c for c in fused_products.cases()}.values(), ids=lambda c: c.op
+)
+def test_each_fused_workload_meets_its_reference(case):
+    case = replace(case, sizes=tuple((k, min(n, 2 if k == "b" else 12)) for k, n in case.sizes))
+    inputs = case.inputs(DEVICE)
+    assert admits(case.expect(*inputs), case.call(*inputs))
 
 
 def test_the_documented_figures_are_those_of_the_recorded_run(tmp_path):

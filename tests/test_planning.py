@@ -62,7 +62,7 @@ def test_only_a_tuned_gpu_uses_the_table():
 
 
 def test_a_reductions_scratch_is_bounded_in_every_configuration():
-    for case in workloads.reductions() + workloads.fused() + workloads.random_reductions(20, 0):
+    for case in workloads.reductions() + workloads.composed() + workloads.random_reductions(20, 0):
         (problem,) = problems_of(case.call, *case.inputs(META))
         assert max(p.scratch_bytes for p in trials.candidate_plans(problem, H100)) <= 16 * 2**20
 
@@ -118,7 +118,7 @@ def test_float32_is_split_only_where_tensor_cores_are_fast_enough(device, invari
 
 @pytest.mark.parametrize("device", GPUS.values(), ids=lambda device: device.name)
 def test_without_memory_a_plan_needs_only_a_flag_for_each_tile(device):
-    for case in workloads.contractions()[::5] + workloads.fused():
+    for case in workloads.contractions()[::5] + workloads.composed():
         for problem in problems_of(case.call, *case.inputs(META)):
             plan = make_plan(problem, device._replace(scratch_limit=0))
             # A half product this deep must be split for its accuracy.

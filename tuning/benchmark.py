@@ -10,6 +10,7 @@ from pathlib import Path
 
 import charts
 import drop_in
+import fused_products
 import growth
 import interfaces
 import jobs
@@ -17,8 +18,8 @@ import measuring
 import peers
 import report
 import workloads
+from fused_products import AnyCase
 
-from tritensor.tools.cases import Case
 from tritensor.tools.sweep import require_gpu
 
 _MAX_WORKERS = 12  # Each holds a case's tensors on the GPU while it compiles.
@@ -26,12 +27,13 @@ _MAX_WORKERS = 12  # Each holds a case's tensors on the GPU while it compiles.
 
 def main() -> int:
     arguments = _parse_arguments()
-    cases = [
+    cases: list[AnyCase] = [
         *workloads.reductions(),
-        *workloads.fused(),
+        *workloads.composed(),
         *workloads.random_reductions(arguments.random_reductions, arguments.seed),
         *workloads.contractions(),
         *workloads.special_values(),
+        *fused_products.cases(),
         *workloads.random_contractions(arguments.random_contractions, arguments.seed),
     ]
     libraries = list(dict.fromkeys(["tritensor", "torch", *arguments.peers]))
@@ -88,7 +90,7 @@ def _updated(earlier: list[jobs.Row], rows: list[jobs.Row]) -> list[jobs.Row]:
     return [*cases.values()]
 
 
-def _matches(pattern: str, case: Case | jobs.Job) -> bool:
+def _matches(pattern: str, case: AnyCase | jobs.Job) -> bool:
     return bool(re.search(pattern, f"{case.family}/{case.name}"))
 
 

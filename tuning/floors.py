@@ -5,12 +5,15 @@ from collections.abc import Sequence
 
 import opt_einsum
 import torch
+from fused_products import AnyCase, FusedCase
 from torch import Tensor
 
-from tritensor.tools.cases import Case, ReductionCase
+from tritensor.tools.cases import ContractionCase, ReductionCase
 
 _LAUNCH_MICROSECONDS = 1.5
 _REDUCTION_BYTES, _CONTRACTION_BYTES = 3.15e6, 3.0e6  # A microsecond.
+_INSTRUCTIONS = 132 * 128 * 1980  # A microsecond.
+_LEAST_DEPTH = 16  # For tensor cores.
 _TERAFLOPS = {
     torch.float16: 790,
     torch.bfloat16: 790,
@@ -20,14 +23,22 @@ _TERAFLOPS = {
 }
 
 
-def floor(case: Case, tensors: Sequence[Tensor]) -> float:
+def floor(case: AnyCase, tensors: Sequence[Tensor]) -> float:
     """Microseconds, given the case's inputs and results."""
     moved = sum(tensor.numel() * tensor.itemsize for tensor in tensors)
     if isinstance(case, ReductionCase):
         return moved / _REDUCTION_BYTES + _LAUNCH_MICROSECONDS
-    shapes = case.shapes()[:-1]
-    flops = 2.0 * math.prod(size for _, size in case.sizes)
-    if len(shapes) > 2:
+    return max(moved / _CONTRACTION_BYTES, _computing(case)) + _LAUNCH_MICROSECONDS
+
+
+def _computing(case: ContractionCase | FusedCase) -> float:
+    terms = math.prod(size for _, size in case.sizes)
+    flops = 2.0 * terms
+    if isinstance(case, FusedCase):
+        depth = dict(case.sizes)["d"]
+        if not case.work.products or depth < _LEAST_DEPTH:
+            return terms * (2 + case.work.instructions / depth) / _INSTRUCTIONS
+        flops *= case.work.products
+    elif len(shapes := case.shapes()[:-1]) > 2:
         flops = float(opt_einsum.contract_path(case.equation, *shapes, shapes=True)[1].opt_cost)
-    computing = flops / (_TERAFLOPS[case.dtype] * 1e6)
-    return max(moved / _CONTRACTION_BYTES, computing) + _LAUNCH_MICROSECONDS
+    return flops / (_TERAFLOPS[case.dtype] * 1e6)

@@ -21,6 +21,10 @@ def _nanvar(x: Tensor, dim: int) -> Tensor:
     return squares.nansum(dim) / ((~x.isnan()).sum(dim) - 1)
 
 
+def _first_class(hidden: Tensor) -> Tensor:
+    return hidden.new_zeros(hidden.shape[:-1], dtype=torch.int64)
+
+
 _COMPOSED: dict[str, Callable[[Tensor, int], Any]] = {
     "nanprod": lambda x, dim: x.nan_to_num(1).prod(dim),
     "nanmax": lambda x, dim: x.nan_to_num(-math.inf).amax(dim),
@@ -44,7 +48,15 @@ _CONTRACTIONS: dict[str, tuple[str, Callable[..., Tensor]]] = {
     ),
 }
 _OTHERS = ("Reducer", "accelerate", "autotune", "batch_invariant", "explain", "transpose")
-NAMES = [name for name in tt.__all__ if name not in _OTHERS]
+_PAIRWISE: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
+    "cdist": (tt.cdist, torch.cdist),
+    "nearest": (lambda a, b: tt.nearest(a, b)[0], lambda a, b: torch.cdist(a, b).min(2)[0]),
+    "linear_cross_entropy": (
+        lambda a, b: tt.linear_cross_entropy(a, b[0], _first_class(a)),
+        lambda a, b: torch.nn.functional.cross_entropy((a @ b[0].T).mT, _first_class(a)),
+    ),
+}
+NAMES = [*(name for name in tt.__all__ if name not in (*_OTHERS, *_PAIRWISE)), *_PAIRWISE]
 
 
 class Pair(NamedTuple):
@@ -61,6 +73,11 @@ def has_derivative(name: str) -> bool:
 def pair(name: str, size: str) -> Pair:
     """Dtypes and axes take turns, so that each function meets both dtypes and all three axes."""
     turn = NAMES.index(name) + SIZES.index(size)
+    if name in _PAIRWISE:  # torch has no distances in half types.
+        sizes = tuple(zip("bijk", (*_EXTENTS[size], _EXTENTS[size][-1] + 4), strict=True))
+        return Pair(
+            ContractionCase(name, "", "bik,bjk->bij", sizes, torch.float32), *_PAIRWISE[name]
+        )
     dtype, dim = (torch.float32, torch.bfloat16)[turn % 2], turn % 3
     first, *others = (_EXTENTS if name in _CONTRACTIONS else _SHAPES)[size]
     shape = (first * 4 // dtype.itemsize, *others)

@@ -9,20 +9,20 @@ import peers
 import torch
 import wall
 from floors import floor
+from fused_products import AnyCase
 from jobs import Job, Row
 from torch import Tensor
 
 from tritensor.tools import cases, timing
-from tritensor.tools.cases import Case
 
 _ROUNDS, _GRAPH_MICROSECONDS = 7, 1000
 
 
-def job(case: Case, libraries: Sequence[str]) -> Job:
+def job(case: AnyCase, libraries: Sequence[str]) -> Job:
     return Job(case.family, case.name, functools.partial(_warm_up, case, libraries))
 
 
-def _warm_up(case: Case, libraries: Sequence[str]) -> Callable[[], Row]:
+def _warm_up(case: AnyCase, libraries: Sequence[str]) -> Callable[[], Row]:
     inputs = case.inputs(torch.device("cuda"))
     entrants = {}
     for name in libraries:
@@ -47,7 +47,7 @@ def _results(entrant: peers.Entrant, inputs: Sequence[Tensor]) -> tuple[Tensor, 
     return (torch.from_dlpack(result),)
 
 
-def _measure(case: Case, entrants: dict[str, peers.Entrant]) -> Row:
+def _measure(case: AnyCase, entrants: dict[str, peers.Entrant]) -> Row:
     device = torch.device("cuda")
     torch.manual_seed(0)
     input_sets = timing.rotation(lambda: case.inputs(device))

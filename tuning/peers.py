@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from fused_products import AnyCase, FusedCase
 from torch import Tensor
 
 import tritensor
@@ -15,7 +16,7 @@ from tritensor.core.problem import Problem
 from tritensor.engine.dispatch import intercepting
 from tritensor.engine.planning import make_plan
 from tritensor.runtime import launcher
-from tritensor.tools.cases import Case, ContractionCase, ReductionCase
+from tritensor.tools.cases import ContractionCase, ReductionCase
 
 VARIANTS = ("heuristic", "batch_invariant")
 OURS = ("tritensor", *VARIANTS)
@@ -30,7 +31,7 @@ class Entrant(NamedTuple):
     """Hands cached memory back, for the other processes."""
 
 
-def _heuristic(case: Case) -> Entrant:
+def _heuristic(case: AnyCase) -> Entrant:
     """tritensor as it runs with no tuning table, beside the tuned one in the same process."""
 
     @functools.cache
@@ -55,7 +56,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compile(function, dynamic=False)
 
 
-def _array_function(case: Case, numpy: Any, logsumexp: Any, **einsum: Any) -> Any:
+def _array_function(case: AnyCase, numpy: Any, logsumexp: Any, **einsum: Any) -> Any:
     """The case in a NumPy-like library, or None if it is not one plain call there."""
     if isinstance(case, ContractionCase):
         return lambda *operands: numpy.einsum(case.equation, *operands, **einsum)
@@ -71,11 +72,13 @@ def _array_function(case: Case, numpy: Any, logsumexp: Any, **einsum: Any) -> An
     return lambda x: function(x, axis=axis)
 
 
-def _jax(case: Case) -> Entrant | None:
+def _jax(case: AnyCase) -> Entrant | None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
     jax.config.update("jax_enable_x64", True)
+    if isinstance(case, FusedCase):
+        return None
     # JAX has no strided arrays, and its float32 products default to TF32.
     layouts = case.layouts if isinstance(case, ContractionCase) else (case.layout,)
     function = _array_function(case, jax.numpy, jax.scipy.special.logsumexp, precision="highest")
@@ -84,7 +87,7 @@ def _jax(case: Case) -> Entrant | None:
     return Entrant(jax.jit(function), jax.numpy.from_dlpack, jax.block_until_ready)
 
 
-def _cupy(case: Case) -> Entrant | None:
+def _cupy(case: AnyCase) -> Entrant | None:
     import cupy
     from cupyx.scipy.special import logsumexp
 
@@ -99,7 +102,7 @@ def _cupy(case: Case) -> Entrant | None:
     )
 
 
-LIBRARIES: dict[str, Callable[[Case], Entrant | None]] = {
+LIBRARIES: dict[str, Callable[[AnyCase], Entrant | None]] = {
     "tritensor": lambda case: Entrant(case.call),
     "heuristic": _heuristic,
     "batch_invariant": lambda case: Entrant(tritensor.batch_invariant()(case.call)),

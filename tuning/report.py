@@ -85,6 +85,9 @@ _GPU_SPEED_UP = _MEAN_SPEED_UP._replace(
         _time(row, "torch", "gpu_microseconds") / _time(row, field="gpu_microseconds")
     )
 )
+_OVER_COMPILED = Measure(
+    "least over torch.compile", partial(_over_default, "torch.compile"), min, True, "torch.compile"
+)
 _MICROSECONDS = Measure("microseconds", _time, max, False)
 _PEAK_MEMORY = Measure(
     "most memory / torch's",
@@ -179,6 +182,11 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
         for measure, target in ((_INVARIANCE_COST, 1.3), (_HEURISTIC_COST, 1.15))
         for name, families in (("reductions", _REDUCTIONS), ("contractions", _CONTRACTIONS))
     ),
+    ("fused products", ("fused",), _MEAN_TIME, 2),
+    ("fused products", ("fused",), _WORST_SPEED_UP, 1),
+    ("fused products", ("fused",), _OVER_COMPILED, 0.8),
+    ("ten nearest", ("ten_nearest",), _MEAN_SPEED_UP, 3),
+    ("Sinkhorn step, with backward", ("sinkhorn",), _OVER_COMPILED, 1),
     ("ten times the size", ("growth",), _TIME_GROWTH, FACTOR),
     ("ten times the size", ("growth",), _SCRATCH_GROWTH, FACTOR),
 ]
@@ -200,6 +208,7 @@ _GROUPS: dict[str, tuple[str, ...]] = {
     "gemm float32": ("gemm", "", "float32"),
     "gemm float64": ("gemm", "", "float64"),
     "random contractions": ("random_contraction",),
+    "fused products": ("fused",),
 }
 
 

@@ -131,7 +131,7 @@ def reductions() -> list[Case]:
     ]
 
 
-def fused() -> list[Case]:
+def composed() -> list[Case]:
     """Several statistics from one read, a map over two inputs and a user's reducer, by path."""
     cases: list[Case] = []
     for path, dim in (("full", None), ("inner", (1,)), ("outer", (0,))):

@@ -104,6 +104,18 @@ def check_contractions():
         assert_einsum(tt.matmul(shard(a, 1), shard(b, 0)).full_tensor(), "ij,jk", a, b)
 
 
+def check_fused_products():
+    function = partial(tt.matmul, reduce=("logsumexp", "argmax"), dim=1)
+    a, b = random(9, 4), random(4, 50)
+    assert_like_unsharded(function, [shard(a, 0), shard(b, Replicate())], traffic=0)
+    for columns in (b, b[:, :2]):
+        operands = [shard(a, Replicate()), shard(columns, 1)]
+        assert_like_unsharded(function, operands, traffic=9 * 4 * MESH.size())
+    assert_like_unsharded(partial(tt.matmul, semiring="max-plus"), [shard(a, 1), shard(b, 0)])
+    with pytest.raises(RuntimeError, match="a contracted axis is sharded"):
+        function(shard(a, 1), shard(b, 0))
+
+
 def check_partial_inputs():
     x = random(4, 6)
     partial_sums = DTensor.from_local(x, MESH, [Partial()] * MESH.ndim)
@@ -115,6 +127,7 @@ def check_gradients():
     names = ("sum", "var", "logsumexp", "amax", "max", "prod")
     cases = [(partial(getattr(tt, name), dim=dim), [x], [0]) for name in names for dim in (0, 1)]
     cases += [(tt.matmul, [x, w], placements) for placements in ([1, 0], [0, Replicate()])]
+    cases += [(partial(tt.matmul, reduce="logsumexp", dim=0), [x, w], [0, Replicate()])]
     for function, inputs, placements in cases:
         sharded = list(map(shard, inputs, placements))
         with Traffic() as seen:

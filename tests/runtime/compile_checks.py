@@ -102,6 +102,8 @@ def check_large_cases():
         # A sum of one step has no loop, so nothing is loaded ahead.
         loads = [load] if k > 32 else []
         check("contraction_kernel", [*loads, multiplies], tt.matmul, a, b)
+    a, b = meta(8192, 2048, dtype=torch.bfloat16), meta(2048, 50000, dtype=torch.bfloat16)
+    check("fused_kernel", [TILE_LOAD, TENSOR_CORES], tt.matmul, a, b, reduce="logsumexp", dim=1)
     x = meta(8192, 8192, dtype=torch.bfloat16)
     for path, dim in (("full", None), ("inner", 1), ("outer", 0)):
         check(f"{path}_kernel", [r"ld\.global\.v"], tt.var_mean, x, dim)
@@ -181,6 +183,11 @@ def check_every_kernel():
         )
     (saving,) = problems_of(torch.enable_grad()(tt.reduce), x, ("amin", "nanstd", "prod"), 0)
     check_problem(saving, "outer_kernel", [r"ld\.global\.v"])
+
+    x, y = meta(4096, 256, dtype=torch.bfloat16), meta(50000, 256, dtype=torch.bfloat16)
+    check("pairwise_kernel", [r"ld\.global\.v"], tt.cdist, x, y)
+    for problem in problems_of(tt.nearest, x, y, 2):
+        check_problem(problem, None, [])
 
     three, five = "0f40400000", "0f40A00000"
     check("full_kernel", [three, five], tt.reduce, meta(100), (scaled_sum(3.0), scaled_sum(5.0)))

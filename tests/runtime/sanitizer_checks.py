@@ -65,6 +65,12 @@ for dtype, lead, (m, n, k), strategy in (
     run(tt.matmul, a, b)
     a[-1, -1], b[-1] = 1e36, 0  # For the review and the repair.
     run(tt.matmul, a, b)
+costs.choose_strategy = lambda problem, device: costs.Strategy()
+for dtype, lead, depth in ((torch.float16, 0, 64), (torch.float32, 1, 67)):
+    x, y = ragged(131, depth, dtype=dtype, lead=lead), ragged(301, depth, dtype=dtype, lead=lead)
+    y[-1, -1] = math.inf  # For the repair, and the search by differences.
+    run(tt.cdist, x, y)
+    run(tt.nearest, x, y, 2)
 if DEVICE.type == "cuda":
     torch.cuda.synchronize()
 print(*sorted(kernels))

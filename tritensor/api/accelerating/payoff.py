@@ -14,6 +14,7 @@ from tritensor.engine.dispatch import plan_of
 _MIB = 2**20
 _SPLIT_DTYPES = (torch.float32, torch.complex64)
 _HALF_DTYPES = (torch.float16, torch.bfloat16)
+_FEW_PAIRS = 2**20
 _ALIGNED, _FEW_ROWS = 8, 256
 
 # Microseconds on the host: for a call of ours, for each launch and descriptor, and for torch's.
@@ -31,6 +32,8 @@ def is_small(substitute: Substitute, signature: Signature) -> bool:
     dtype, *shapes = signature
     if INTERPRETED or dtype is None:
         return False
+    if substitute.is_pairwise:
+        return math.prod(shapes[0]) * math.prod(shapes[1][-2:-1]) < _FEW_PAIRS
     if not substitute.is_product:
         least = 12 * _MIB if substitute.torchs_launches < 4 else 0
     else:

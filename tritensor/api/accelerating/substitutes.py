@@ -9,7 +9,7 @@ import torch
 import triton
 from torch import Tensor
 
-from tritensor.api import contractions
+from tritensor.api import contractions, distances
 from tritensor.api.reductions import extrema, spreads, sums
 from tritensor.core import dtypes
 from tritensor.core.tensors import Layout
@@ -23,6 +23,7 @@ Signature = tuple[Any, ...]
 _INEXACT = frozenset(
     (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128)
 )
+_WIDE_FLOATS = frozenset((torch.float32, torch.float64))
 _NUMBERS = _INEXACT | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 
 
@@ -39,10 +40,17 @@ class Substitute:
     is_composite: bool = False
     """Whether autograd records torch's steps, and not the operator."""
     torchs_launches: int = 1
+    is_pairwise: bool = False
+    """Whether its work is that of all pairs of points, however few bytes they take."""
 
     @property
     def name(self) -> str:
-        return self.overload.partition(".")[0].removeprefix("linalg_")
+        return (
+            self.overload.partition(".")[0]
+            .removeprefix("linalg_")
+            .strip("_")
+            .removesuffix("_forward")
+        )
 
 
 def _of_first(x: Tensor, *others: Any) -> Signature:
@@ -104,6 +112,10 @@ def _tensordot(layout: Layout, a: Tensor, b: Tensor, *axes: Sequence[int]) -> Te
     return contractions.run(pairings.of_tensordot, tuple(map(tuple, axes)), (a, b), layout)
 
 
+def _cdist(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Tensor:
+    return distances.cdist(x1, x2, p)
+
+
 def _norm(x: Tensor, p: float | None, *others: Any, **options: Any) -> Tensor:
     return spreads.vector_norm(x, 2 if p is None else p, *others, **options)
 
@@ -133,6 +145,7 @@ SUBSTITUTES = {
         *_blas("k,k->", "dot", ""),
         Substitute("einsum", _einsum, _of_list, _INEXACT, True, True, torchs_launches=3),
         Substitute("tensordot", _tensordot, _of_factors, _INEXACT, True, True, torchs_launches=2),
+        Substitute("_cdist_forward", _cdist, _of_factors, _WIDE_FLOATS, is_pairwise=True),
         *_reduction(sums.sum, "sum.dim_IntList"),
         *_reduction(sums.nansum, "nansum"),
         *_reduction(sums.mean, "mean.dim"),

@@ -1,5 +1,7 @@
 """PyTorch's own samples and error inputs, for every function that has a torch name."""
 
+import itertools
+
 import pytest
 import torch
 from hypothesis import settings
@@ -24,6 +26,9 @@ OPERATIONS = {
     and op.variant_test_name != "binary"  # An elementwise max of two tensors is no reduction.
 }
 CONTRACTIONS = ("einsum", "matmul", "tensordot")
+
+# It has hundreds of samples: every shape with every order and mode.
+_STEPS = {"cdist": 5}
 
 # For these torch has few operations and no samples, so another dtype's are converted.
 STAND_INS = dict.fromkeys(FLOAT8, torch.float32)
@@ -86,11 +91,13 @@ def check(op, sample, dtype):
 def test_samples(name, dtype):
     op, sampled = OPERATIONS[name], STAND_INS.get(dtype, dtype)
     we_accept_more = op.name in CONTRACTIONS or (op.name.startswith("arg") and dtype == torch.bool)
+    we_accept_more |= op.name == "cdist" and dtype.is_floating_point
     if not (we_accept_more or op.supports_dtype(sampled, "cuda")):
         with pytest.raises(RuntimeError, match=str(dtype)):
-            ours(op)(torch.ones(3, device=DEVICE).to(dtype))
+            ours(op)(*[torch.ones(3, 1, device=DEVICE).to(dtype)] * (1 + (op.name == "cdist")))
         return
-    for sample in op.sample_inputs("cpu", sampled):
+    samples = op.sample_inputs("cpu", sampled)
+    for sample in itertools.islice(samples, 0, None, _STEPS.get(name, 1)):
         if dtype != sampled:
             sample = sample.transform(lambda x: x.to(dtype) if torch.is_tensor(x) else x)
         try:

@@ -19,7 +19,7 @@ torch.set_num_threads(1)
 
 # Seeded. A first example compiles kernels, so none has a deadline, and a quick run shrinks none.
 _seeded = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("quick", _seeded, max_examples=4, phases=[Phase.generate])
+settings.register_profile("quick", _seeded, max_examples=2, phases=[Phase.generate])
 settings.register_profile("thorough", _seeded, max_examples=200)
 settings.load_profile("quick")
 

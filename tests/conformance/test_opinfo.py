@@ -27,9 +27,6 @@ OPERATIONS = {
 }
 CONTRACTIONS = ("einsum", "matmul", "tensordot")
 
-# It has hundreds of samples: every shape with every order and mode.
-_STEPS = {"cdist": 5}
-
 # For these torch has few operations and no samples, so another dtype's are converted.
 STAND_INS = dict.fromkeys(FLOAT8, torch.float32)
 STAND_INS |= dict.fromkeys([torch.uint16, torch.uint32, torch.uint64], torch.uint8)
@@ -97,7 +94,10 @@ def test_samples(name, dtype):
             ours(op)(*[torch.ones(3, 1, device=DEVICE).to(dtype)] * (1 + (op.name == "cdist")))
         return
     samples = op.sample_inputs("cpu", sampled)
-    for sample in itertools.islice(samples, 0, None, _STEPS.get(name, 1)):
+    # A quick run takes all samples in float32 alone. cdist has hundreds.
+    is_complete = profile == "thorough" or dtype == torch.float32
+    step = 1 if is_complete else 7 if name == "cdist" else 2
+    for sample in itertools.islice(samples, 0, None, step):
         if dtype != sampled:
             sample = sample.transform(lambda x: x.to(dtype) if torch.is_tensor(x) else x)
         try:

@@ -14,6 +14,7 @@ from tritensor.ops.contract.equations.equation import label_sizes
 from tritensor.ops.contract.operation import Contract
 from tritensor.ops.contract.steps import add_steps
 from tritensor.ops.fuse import semirings
+from tritensor.ops.fuse.describing import strides_of_extras
 from tritensor.ops.fuse.operation import Fuse
 from tritensor.ops.fuse.problem import OPERANDS
 from tritensor.ops.reduce.call import ReductionCall
@@ -75,9 +76,8 @@ class _Builder:
         self._reduction = None
         if call.reduction is not None or whole.epilogue is not None:
             shape = tuple(self._sizes[label] for label in whole.equation.output)
-            for i, its_shape in enumerate(shapes[count:], count - len(shapes)):
-                role = "where=" if reduction.masked and i == -1 else "an epilogue input"
-                TensorSpec.dense(its_shape, whole.dtype).broadcast_strides(shape, role)
+            extras = [*map(TensorSpec.dense, shapes[count:], inputs[count:])]
+            strides_of_extras(extras, shape, reduction.masked)  # A stored product would not check.
             masks = slice(len(shapes) - reduction.masked, None)
             values = (shape, *shapes[masks]), (whole.dtype, *inputs[masks])
             self._reduction = reduction.graph(*values, is_invariant).only_operation

@@ -23,7 +23,7 @@ from tritensor.reducers.reducer import Parameters
 from tritensor.reducers.states import Job, absorb, identity_states, reduce_states, results_of
 
 _OPERANDS = tl.constexpr(2)
-_PLAIN_DEPTH = tl.constexpr(16)
+_LEAST_DEPTH = tl.constexpr(16)
 
 
 class OnTensorCores(Static):
@@ -69,6 +69,12 @@ class Fusion(Static):
     """Whether neighbouring columns have neighbouring indices."""
     masks_rows: bool
     """Whether the mask takes whole rows, so that a block may have nothing to do."""
+
+    @property
+    def loads_tiles(self) -> bool:
+        """Whether an extra would pass its layout on to sums that tensor cores made."""
+        is_whole = any(extra.has_rows and extra.has_columns for extra in self.extras)
+        return is_whole and self.folds_columns and self.cores is not None
 
     @property
     def chunk_shape(self) -> tuple[int, ...]:
@@ -140,6 +146,10 @@ def fused_kernel(
         for i in tl.static_range(len(extras)):
             loaded += (_load_extra(extras, i, (at, row, column), view, FUSION, INPUTS),)
         values, selected = mapped(loaded, tl.full((), True, tl.int1), INPUTS)
+        if FUSION.loads_tiles and values.dtype == tl.float32:
+            values = _in_accumulator(values, FUSION)
+        if FUSION.loads_tiles and INPUTS.has_mask:
+            selected = _in_accumulator(selected.to(tl.float32), FUSION) != 0
         values = _as_chunk(values, FUSION)
         indices = _indices(at[-2] + first_index, view, row, column, FUSION, JOB)
         if FUSION.folds_columns and column + FUSION.columns > view.second.total:
@@ -201,14 +211,21 @@ def _product(
         SHAPE: tl.constexpr = (ROWS, COLUMNS, DEPTH)
         sums = accumulate(operands, (), views, corner, steps, SHAPE, static(CORES.product))[0]
         if CORES.plain is not None:
-            PLAIN_SHAPE: tl.constexpr = (ROWS, COLUMNS, _PLAIN_DEPTH)
-            span = 0, tl.cdiv(depth, _PLAIN_DEPTH)
+            PLAIN_SHAPE: tl.constexpr = (ROWS, COLUMNS, _LEAST_DEPTH)
+            span = 0, tl.cdiv(depth, _LEAST_DEPTH)
             plain = accumulate(operands, (), views, corner, span, PLAIN_SHAPE, static(CORES.plain))
-            # Adding a product of zeros restores the layout, and so the order of folding.
-            nothing = tl.zeros((ROWS, 16), tl.float16), tl.zeros((16, COLUMNS), tl.float16)
-            sums = (tl.dot(*nothing, where_finite(sums, plain[0])[0]),)
+            sums = (_in_accumulator(where_finite(sums, plain[0])[0], FUSION),)
         product = _opaque(sums[0])
         return product.to(tl.int64) if product.dtype == tl.int32 else product
+
+
+@triton.jit
+def _in_accumulator(tile: tl.tensor, FUSION: tl.constexpr) -> tl.tensor:
+    """Adding a product of zeros restores the layout in which a tile is folded."""
+    ROWS: tl.constexpr = FUSION.rows
+    COLUMNS: tl.constexpr = FUSION.columns
+    a, b = tl.zeros((ROWS, _LEAST_DEPTH), tl.float16), tl.zeros((_LEAST_DEPTH, COLUMNS), tl.float16)
+    return _opaque(tl.dot(a, b, tile.broadcast_to(ROWS, COLUMNS)))
 
 
 @triton.jit

@@ -158,6 +158,9 @@ class _Builder:
             others = columns[1:] + rows + batch + turns
             vector = coarse_vector_width(problem.inputs[i], i, columns[0], others)
             has_rows, has_columns = moves(rows, i), moves(columns, i)
+            if pairs and has_columns and problem.computation.is_invariant:
+                # A load's layout sets the order of folding, so it must be that of any batch.
+                return Extra(True, True, False, 1, False)
             is_halved = has_columns and not has_rows and tile.columns >= self.plan.block_size
             return Extra(has_rows, has_columns, is_dense(i), vector, is_halved)
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +11,8 @@ from hypothesis import HealthCheck, Phase, settings
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
-from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
+import triton.language as tl
+from triton.runtime import interpreter
 
 from tritensor.core.device import INTERPRETED
 from tritensor.engine import dispatch, store
@@ -24,17 +26,26 @@ settings.register_profile("thorough", _seeded, max_examples=200)
 settings.load_profile("quick")
 
 
-def _call_without_patching(self, *args, **kwargs):
-    """The interpreter patches `tl` at a launch and again at every nested call, which is most of
-    the suite's time. The second is needed only by Triton's own functions, which use `tl.core`."""
-    if self.fn.__module__.startswith("tritensor"):
-        return self.rewrite()(*args, **kwargs)
-    return _call(self, *args, **kwargs)
+def _hasten_the_interpreter():
+    """Without this, most of the suite's time goes into Triton's own bookkeeping."""
+    # It patches `tl` at every launch and nested call, and this process compiles nothing between.
+    interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    interpreter._patch_lang = lambda function: interpreter._LangPatchScope()
+    # Only debug mode looks at its checks for overflow.
+    builder = interpreter.interpreter_builder
+    builder.options = replace(builder.options, sanitize_overflow=False)
+
+    def construct_once(self, element, shape):
+        if (key := (element.name, *map(int, shape))) not in block_types:
+            construct(self, element, shape)
+        self.__dict__ = block_types.setdefault(key, vars(self))
+
+    block_types = {}
+    construct, tl.block_type.__init__ = tl.block_type.__init__, construct_once
 
 
-_call, InterpretedFunction.__call__ = InterpretedFunction.__call__, _call_without_patching
-# Half of the rest goes into overflow checks, whose results only debug mode looks at.
-interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
+if INTERPRETED:
+    _hasten_the_interpreter()
 
 
 def pytest_runtest_setup(item):

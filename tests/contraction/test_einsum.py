@@ -79,6 +79,12 @@ def test_an_equation_that_sums_nothing_gives_a_view():
     assert result.data_ptr() == x.data_ptr()
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_a_view_needs_no_dtype_that_kernels_serve():
+    x = torch.empty(2, 3, dtype=torch.complex32)
+    assert tt.einsum("ij->ji", x).stride() == (1, 3)
+
+
 def test_a_scaling_operand_is_fused_into_an_epilogue():
     for equation, steps in (("aij,ajk,aik->aik", 1), ("aij,akj,aik,akb->aib", 2)):
         assert len(tt.explain(tt.einsum, equation, *operands_of(equation)).earlier) == steps - 1

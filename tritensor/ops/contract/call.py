@@ -39,18 +39,19 @@ class ContractionCall(NamedTuple):
     def graph(self, shapes: tuple[Shape, ...], dtypes: Dtypes, is_invariant: bool) -> Graph:
         graph, count = Graph(len(shapes)), len(shapes) - self.extras
         shapes, dtypes = shapes[:count], dtypes[:count]
-        whole = self.whole(shapes, dtypes, is_invariant)
-        (first, *others), output = whole.equation
-        is_plain = self.layout != "given" and self.dtype is None and self.epilogue is None
+        equation = self.pairing(self.axes, shapes)
+        (first, *others), output = equation
+        has_epilogue = self.epilogue is not None or self.derivative is not None or self.extras
+        is_plain = self.layout != "given" and self.dtype is None and not has_epilogue
         if is_plain and not others and set(first) == set(output):
             return Graph.of(partial(as_view, first, output), 1)
+        whole = self.whole(equation, dtypes, is_invariant)
         add_steps(graph, whole, range(graph.input_count), shapes, dtypes, self.optimize)
         return graph
 
-    def whole(self, shapes: tuple[Shape, ...], dtypes: Dtypes, is_invariant: bool) -> Contract:
+    def whole(self, equation: Equation, dtypes: Dtypes, is_invariant: bool) -> Contract:
         """As if all these operands met in one step."""
         epilogue = _checked_epilogue(self.epilogue, self.derivative, self.extras)
-        equation = self.pairing(self.axes, shapes)
         row_major = tuple(reversed(range(len(equation.output))))
         layout = row_major if isinstance(self.layout, str) else self.layout
         dtype = _result_dtype(equation, dtypes, self.dtype)

@@ -68,7 +68,8 @@ class _Builder:
     ) -> None:
         contraction, reduction = ContractionCall(*call.contraction), call.reduction_call
         count = len(shapes) - contraction.extras - reduction.masked
-        whole = contraction.whole(shapes[:count], inputs[:count], is_invariant)
+        equation = contraction.pairing(contraction.axes, shapes[:count])
+        whole = contraction.whole(equation, inputs[:count], is_invariant)
         self.graph, self._call, self._dtypes = Graph(len(shapes)), call, dict(enumerate(inputs))
         self._sizes = label_sizes(whole.equation, shapes[:count])
         self._semiring = (semirings.SEMIRINGS | semirings.DISTANCES).get(call.semiring or "")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tritensor.core.device import Device
-from tritensor.core.layout import Axes, Axis, coarse_vector_width, coarsened
+from tritensor.core.layout import Axes, Axis, coarsened
 from tritensor.core.program import (
     Descriptor,
     Pointer,
@@ -15,6 +15,7 @@ from tritensor.jit.indexing import View, group_argument
 from tritensor.jit.results import Outputs
 from tritensor.ops.contract.kernels.tiles import Operand, Target
 from tritensor.ops.contract.problem.contraction import A, B, Contraction, Matrix
+from tritensor.ops.reduce.launch.target import tiled_outputs
 
 
 class Bound(NamedTuple):
@@ -87,20 +88,10 @@ def _written(
     problem: Contraction, specs: tuple[TensorSpec, ...], groups: Sequence[Axes], device: Device
 ) -> tuple[View, Outputs]:
     batch, rows, columns = groups
-    major, minor = (rows, columns) if problem.result.is_transposed else (columns, rows)
-    others = major[1:] + minor + batch
-    vectors = tuple(
-        [
-            _vector(problem, spec, coarse_vector_width(spec, i, major[0], others))
-            for i, spec in enumerate(specs)
-        ]
-    )
-    elements = tuple(Element.of(spec, device) for spec in specs)
-    extents = [spec.extent for spec in specs]
-    view = View(
-        *[group_argument(axes, extents) for axes in (_batch_axes(problem, batch), rows, columns)]
-    )
-    return view, Outputs(elements, vectors, axis=int(not problem.result.is_transposed))
+    groups = _batch_axes(problem, batch), rows, columns
+    view, written = tiled_outputs(specs, groups, problem.result.is_transposed, device)
+    vectors = [_vector(problem, *pair) for pair in zip(specs, written.vectors, strict=True)]
+    return view, written.having(vectors=tuple(vectors))
 
 
 def through_tma(bound: Bound, matrix: Matrix, tile: tuple[int, int], planes: int = 1) -> Bound:

@@ -39,12 +39,12 @@ class Run(NamedTuple):
 
 @triton.jit
 def tile_range(SIZE: tl.constexpr, AXIS: tl.constexpr) -> tl.tensor:
-    return tl.expand_dims(tl.arange(0, SIZE), _other_axes(AXIS))
+    return tl.expand_dims(tl.arange(0, SIZE), other_axes(AXIS, 5))
 
 
 @triton.constexpr_function
-def _other_axes(axis: int) -> tuple[int, ...]:
-    return tuple(other for other in range(5) if other != axis)
+def other_axes(axis: int, rank: int) -> tuple[int, ...]:
+    return tuple(other for other in range(rank) if other != axis)
 
 
 @triton.jit

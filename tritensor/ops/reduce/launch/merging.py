@@ -52,9 +52,7 @@ def merge_launch(
 ) -> Launch:
     """Finishes results from partial states that lie in the order of `kept`."""
     results = 1 if computation.is_invariant else count(kept)
-    block = _choose_block(partials.splits, results, device)
-    if computation.weight > _MOST_PARTS:
-        block = _LARGE_STATES
+    block = _choose_block(partials.splits, results, computation.weight, device)
     elements = tuple(Element.of(spec, device) for spec in specs)
     written = Outputs(elements, (1,) * len(specs), computation.epilogue)
     arguments = {
@@ -83,7 +81,9 @@ def prepare(whole: Reduction, shape: Sequence[int], device: torch.device) -> lau
     return launcher.prepare(Program((launch,) if kept.size else (), len(parts), results, 0), device)
 
 
-def _choose_block(splits: int, results: int, device: Device) -> Block:
+def _choose_block(splits: int, results: int, parts: int, device: Device) -> Block:
+    if parts > _MOST_PARTS:
+        return _LARGE_STATES
     if splits <= 12 or results >= 256 * device.sm_count:
         return _FEW_SPLITS
     return _MANY_SPLITS if splits > 128 and results <= 4 * device.sm_count else _SOME_SPLITS

@@ -48,23 +48,28 @@ def destination(
         pointers, specs = partials.arrays, tuple(TensorSpec.dense([elements], d) for d in parts)
         groups = _packed(groups, count(kept), len(parts))
 
-    batch, rows, columns = groups = [merge(group, len(specs)) for group in groups]
-    is_transposed = rows[0].strides[0] == 1
-    major, minor = (rows, columns) if is_transposed else (columns, rows)
-    others = major[1:] + minor + batch
-    written = Outputs(
-        tuple(Element.of(spec, device) for spec in specs),
-        tuple(coarse_vector_width(spec, i, major[0], others) for i, spec in enumerate(specs)),
-        axis=int(not is_transposed),
-    )
-    extents = [spec.extent for spec in specs]
-    view = View(*(group_argument(group, extents) for group in groups))
+    groups = [merge(group, len(specs)) for group in groups]
+    view, written = tiled_outputs(specs, groups, groups[1][0].strides[0] == 1, device)
     arguments = {
-        "target": Target(view, sized_integer(count(axes), max(extents))),
+        "target": Target(view, sized_integer(count(axes), max(spec.extent for spec in specs))),
         "count": sized_integer(values),
         **job_arguments(computation, written, pieces > 1 or computation.is_unfinished, device),
     }
     return Destination(pointers, arguments, merges)
+
+
+def tiled_outputs(
+    specs: Sequence[TensorSpec], groups: Sequence[Axes], is_transposed: bool, device: Device
+) -> tuple[View, Outputs]:
+    """Vectors lie along the columns, or along the rows if the first output is transposed."""
+    batch, rows, columns = groups
+    major, minor = (rows, columns) if is_transposed else (columns, rows)
+    others = major[1:] + minor + batch
+    vectors = [coarse_vector_width(spec, i, major[0], others) for i, spec in enumerate(specs)]
+    elements = tuple([Element.of(spec, device) for spec in specs])
+    extents = [spec.extent for spec in specs]
+    view = View(*[group_argument(axes, extents) for axes in groups])
+    return view, Outputs(elements, tuple(vectors), axis=int(not is_transposed))
 
 
 def _packed(groups: Sequence[Axes], results: int, parts: int) -> list[Axes]:

@@ -28,13 +28,11 @@ def is_pairwise(reduction: Reduction) -> bool:
     dtypes = [spec.dtype for spec in reduction.inputs]
     dtypes += [statistic.value_dtype for statistic in reduction.computation.statistics]
     loaded = max(spec.footprint // spec.dtype.itemsize for spec in reduction.inputs)
+    is_reused = count(reduction.reduced) > 1 and values >= _LEAST_REUSE * loaded
+    if not is_reused or any(dtype.is_complex for dtype in dtypes):
+        return False
     _, rows, columns = groups_of(reduction)
-    return (
-        not any(dtype.is_complex for dtype in dtypes)
-        and count(reduction.reduced) > 1
-        and values >= _LEAST_REUSE * loaded
-        and count(rows + columns) >= _LEAST_TILE
-    )
+    return count(rows + columns) >= _LEAST_TILE
 
 
 def groups_of(reduction: Reduction) -> Groups:

@@ -12,7 +12,7 @@ from tritensor.jit.indexing import Group, View, offsets
 from tritensor.jit.memory import in_vectors
 from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import Static, static
-from tritensor.ops.reduce.kernels.loading import mapped
+from tritensor.ops.reduce.kernels.loading import mapped, other_axes
 from tritensor.ops.reduce.kernels.target import Target, write_tile
 from tritensor.reducers.reducer import Parameters
 from tritensor.reducers.states import absorb, identity_states
@@ -201,7 +201,7 @@ def _positions(AXIS: tl.constexpr, WIDTH: tl.constexpr, PAIRS: tl.constexpr) -> 
     """In a tile, of the first of every WIDTH values that a thread has along an axis."""
     RUN: tl.constexpr = PAIRS.runs[AXIS]
     own = tl.arange(0, PAIRS.patch[AXIS] // WIDTH) * WIDTH
-    own = tl.expand_dims(own // RUN * (RUN * PAIRS.threads[AXIS]) + own % RUN, _others(AXIS))
+    own = tl.expand_dims(own // RUN * (RUN * PAIRS.threads[AXIS]) + own % RUN, other_axes(AXIS, 4))
     if AXIS > 0:
         thread = tl.arange(0, PAIRS.block_size)[None, None, None, :]
         own += (thread // PAIRS.threads[2] if AXIS == 1 else thread % PAIRS.threads[2]) * RUN
@@ -212,8 +212,3 @@ def _positions(AXIS: tl.constexpr, WIDTH: tl.constexpr, PAIRS: tl.constexpr) -> 
 def _as_matrix(part: tl.tensor, PAIRS: tl.constexpr) -> tl.tensor:
     """This moves no data between threads."""
     return part.reshape(PAIRS.state_in_runs).permute(0, 4, 1, 2, 5, 3).reshape(PAIRS.shape)
-
-
-@triton.constexpr_function
-def _others(axis: int) -> tuple[int, ...]:
-    return tuple(other for other in range(4) if other != axis)

@@ -62,8 +62,9 @@ class PairwiseProblem(ReductionProblem):
         computation, depth, first = self.computation, count(self.reduced), len(self.inputs)
         tiler = Tiler(self.inputs, (self.reduced, rows, columns), computation)
         pairs = tiler.pairs(tiler.best_patch(threads, area), threads, batch)
-        tiles = count(batch) * math.prod(map(ceil_div, (count(rows), count(columns)), pairs.shape))
-        splits, steps = self._splits(config, device), ceil_div(depth, step_of(computation))
+        sides = count(rows), count(columns)
+        tiles = count(batch) * math.prod(map(ceil_div, sides, pairs.shape))
+        splits, steps = self._splits(sides, config, device), ceil_div(depth, step_of(computation))
         split_depth = ceil_div(steps, splits) * step_of(computation)
         splits = ceil_div(depth, split_depth)
 
@@ -89,9 +90,8 @@ class PairwiseProblem(ReductionProblem):
         schedule = PairwiseSchedule(pairs, tiles, splits)
         return schedule, program.without_fusing() if computation.rounds_alike else program
 
-    def _splits(self, config: triton.Config, device: Device) -> int:
+    def _splits(self, sides: tuple[int, int], config: triton.Config, device: Device) -> int:
         """From the statistics that are shown alone, so that autograd changes no result's bits."""
-        _, *sides = map(count, groups_of(self))
         threads, area = config.kwargs["BLOCK_SIZE"], config.kwargs["ELEMENTS_PER_THREAD"]
         weight, results = self.computation.weight, count(self.kept)
         area = min(max(area // weight, 1), 8 if min(sides) == 1 else area)

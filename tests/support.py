@@ -26,6 +26,7 @@ GPUS = {gpu.capability: gpu for gpu in (A100, L4, H100, B200, RTX_5090)}
 
 KERNELS = [
     "broadcast",
+    "clear",
     "contraction",
     "full",
     "fused",
@@ -37,6 +38,8 @@ KERNELS = [
     "repair",
     "review",
     "scale",
+    "scan",
+    "write_back",
 ]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 COMPLEX = [torch.complex64, torch.complex128]

@@ -12,15 +12,17 @@ import torch
 import workloads
 from support import DEVICE, ROOT, run_python
 
-from tritensor.tools import cli
+from tritensor.tools import buckets, cli
 from tritensor.tools.cases import admits, as_tuple
+from tritensor.tools.slice_cases import SliceCase
 
 
 def test_the_demo_runs_each_kernel_wherever_it_is():
     result = run_python("-m", "tritensor", "demo")
     assert result.returncode == 0, result.stderr
     lines = result.stdout.splitlines()[1:]
-    assert [line.split()[0] for line in lines] == ["full", "inner", "outer", "contraction"]
+    paths = ["full", "inner", "outer", "contraction", "write_back", "scan"]
+    assert [line.split()[0] for line in lines] == paths
     assert all("matches torch" in line for line in lines)
 
 
@@ -37,7 +39,11 @@ def test_tuning_without_a_gpu_says_so():
 
 
 def test_random_cases_follow_their_seed():
-    for draw in (workloads.random_reductions, workloads.random_contractions):
+    for draw in (
+        workloads.random_reductions,
+        workloads.random_contractions,
+        workloads.random_slices,
+    ):
         assert draw(10, 1) == draw(10, 1) != draw(10, 2)
 
 
@@ -46,6 +52,21 @@ def test_random_cases_follow_their_seed():
 )
 def test_each_fused_workload_meets_its_reference(case):
     case = replace(case, sizes=tuple((k, min(n, 2 if k == "b" else 12)) for k, n in case.sizes))
+    inputs = case.inputs(DEVICE)
+    assert admits(case.expect(*inputs), case.call(*inputs))
+
+
+@pytest.mark.parametrize(
+    "case",
+    {
+        (type(c), c.op): c
+        for c in (*buckets.cases(), *workloads.slices())
+        if isinstance(c, SliceCase)
+    }.values(),
+    ids=lambda c: f"{type(c).__name__}-{c.op}",
+)
+def test_each_scan_and_normalisation_meets_its_reference(case):
+    case = replace(case, shape=tuple(min(n, 6) for n in case.shape))
     inputs = case.inputs(DEVICE)
     assert admits(case.expect(*inputs), case.call(*inputs))
 
@@ -62,5 +83,5 @@ def test_the_documented_figures_are_those_of_the_recorded_run(tmp_path):
 @pytest.mark.parametrize("name", functions.NAMES)
 def test_the_benchmark_pairs_each_function_with_its_like(name):
     case, ours, torchs = functions.pair(name, "4 KB")
-    inputs = [x.double() for x in case.inputs(DEVICE)]
+    inputs = [x if x.dtype == torch.int64 else x.double() for x in case.inputs(DEVICE)]
     torch.testing.assert_close(as_tuple(ours(*inputs)), as_tuple(torchs(*inputs)))

@@ -3,7 +3,15 @@
 from tritensor.api.accelerating.block import accelerate
 from tritensor.api.contractions import contract, einsum, matmul, tensordot, transpose
 from tritensor.api.distances import cdist, nearest
-from tritensor.api.losses import linear_cross_entropy
+from tritensor.api.losses import cross_entropy, linear_cross_entropy
+from tritensor.api.normalisations import (
+    group_norm,
+    layer_norm,
+    log_softmax,
+    normalize,
+    rms_norm,
+    softmax,
+)
 from tritensor.api.reductions.extrema import (
     amax,
     amin,
@@ -39,6 +47,15 @@ from tritensor.api.reductions.sums import (
     prod,
     sum,
 )
+from tritensor.api.scans import (
+    cummax,
+    cummin,
+    cumprod,
+    cumsum,
+    linear_recurrence,
+    logcumsumexp,
+    scan,
+)
 from tritensor.core.version import VERSION
 from tritensor.engine.explaining import explain
 from tritensor.pytorch.invariance import batch_invariant
@@ -62,9 +79,19 @@ __all__ = [
     "cdist",
     "contract",
     "count_nonzero",
+    "cross_entropy",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
     "einsum",
     "explain",
+    "group_norm",
+    "layer_norm",
     "linear_cross_entropy",
+    "linear_recurrence",
+    "log_softmax",
+    "logcumsumexp",
     "logsumexp",
     "matmul",
     "max",
@@ -80,8 +107,12 @@ __all__ = [
     "nansum",
     "nanvar",
     "nearest",
+    "normalize",
     "prod",
     "reduce",
+    "rms_norm",
+    "scan",
+    "softmax",
     "std",
     "std_mean",
     "sum",

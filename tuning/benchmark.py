@@ -34,6 +34,8 @@ def main() -> int:
         *workloads.contractions(),
         *workloads.special_values(),
         *fused_products.cases(),
+        *workloads.slices(),
+        *workloads.random_slices(arguments.random_slices, arguments.seed),
         *workloads.random_contractions(arguments.random_contractions, arguments.seed),
     ]
     libraries = list(dict.fromkeys(["tritensor", "torch", *arguments.peers]))
@@ -113,6 +115,7 @@ def _parse_arguments() -> argparse.Namespace:
     )
     add("--random-reductions", type=int, default=0, metavar="COUNT")
     add("--random-contractions", type=int, default=0, metavar="COUNT")
+    add("--random-slices", type=int, default=0, metavar="COUNT", help="scans and normalisations")
     add("--seed", type=int, default=0, help="of the random shapes")
     add("--workers", type=int, default=min(os.cpu_count() or 1, _MAX_WORKERS))
     add(

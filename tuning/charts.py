@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
-_KERNELS = ("full", "inner", "outer", "contraction")
+_KERNELS = ("full", "inner", "outer", "contraction", "scan", "write_back")
 _EIGEN_SIZE = (256, 128)
 
 Size = tuple[int, int]
@@ -32,9 +32,9 @@ def heat_maps(records: Iterable[Mapping[str, Any]], gpu: str, path: Path) -> Non
         for size, time in best.items():
             slowdowns[record["family"].partition("/")[0]][size].append(time / min(best.values()))
 
-    figure = Figure(figsize=(11, 6), layout="constrained")
+    figure = Figure(figsize=(11, 9), layout="constrained")
     figure.suptitle(f"Time over each bucket's best, geometric mean, on {gpu}. Outlined: 256 x 128")
-    for kernel, axes in zip(_KERNELS, figure.subplots(2, 2).flat, strict=True):
+    for kernel, axes in zip(_KERNELS, figure.subplots(3, 2).flat, strict=True):
         axes.set(title=kernel, xlabel="ELEMENTS_PER_THREAD", ylabel="BLOCK_SIZE")
         if slowdowns[kernel]:
             _heat_map(

@@ -9,9 +9,10 @@ from fused_products import AnyCase, FusedCase
 from torch import Tensor
 
 from tritensor.tools.cases import ContractionCase, ReductionCase
+from tritensor.tools.slice_cases import SliceCase
 
 _LAUNCH_MICROSECONDS = 1.5
-_REDUCTION_BYTES, _CONTRACTION_BYTES = 3.15e6, 3.0e6  # A microsecond.
+_READ_BYTES, _MOVED_BYTES = 3.15e6, 3.0e6  # A microsecond.
 _INSTRUCTIONS = 132 * 128 * 1980  # A microsecond.
 _LEAST_DEPTH = 16  # For tensor cores.
 _TERAFLOPS = {
@@ -26,9 +27,10 @@ _TERAFLOPS = {
 def floor(case: AnyCase, tensors: Sequence[Tensor]) -> float:
     """Microseconds, given the case's inputs and results."""
     moved = sum(tensor.numel() * tensor.itemsize for tensor in tensors)
-    if isinstance(case, ReductionCase):
-        return moved / _REDUCTION_BYTES + _LAUNCH_MICROSECONDS
-    return max(moved / _CONTRACTION_BYTES, _computing(case)) + _LAUNCH_MICROSECONDS
+    if isinstance(case, ReductionCase | SliceCase):
+        only_reads = isinstance(case, ReductionCase) or case.op == "cross_entropy"
+        return moved / (_READ_BYTES if only_reads else _MOVED_BYTES) + _LAUNCH_MICROSECONDS
+    return max(moved / _MOVED_BYTES, _computing(case)) + _LAUNCH_MICROSECONDS
 
 
 def _computing(case: ContractionCase | FusedCase) -> float:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 import tritensor as tt
-from tritensor.tools.cases import Case, ContractionCase, ReductionCase
+from tritensor.tools.cases import ContractionCase, ReductionCase
+from tritensor.tools.slice_cases import SCANS, Case, SliceCase
 
 _SHAPES = {"4 KB": (7, 13, 11), "4 MB": (75, 130, 104), "400 MB": (330, 610, 500)}
 _EXTENTS = {"4 KB": (3, 11, 13), "4 MB": (52, 84, 76), "400 MB": (2600, 132, 100)}
@@ -47,7 +48,7 @@ _CONTRACTIONS: dict[str, tuple[str, Callable[..., Tensor]]] = {
         ),
     ),
 }
-_OTHERS = ("Reducer", "accelerate", "autotune", "batch_invariant", "explain", "transpose")
+_OTHERS = ("Reducer", "accelerate", "autotune", "batch_invariant", "explain", "scan", "transpose")
 _PAIRWISE: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
     "cdist": (tt.cdist, torch.cdist),
     "nearest": (lambda a, b: tt.nearest(a, b)[0], lambda a, b: torch.cdist(a, b).min(2)[0]),
@@ -56,7 +57,10 @@ _PAIRWISE: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
         lambda a, b: torch.nn.functional.cross_entropy((a @ b[0].T).mT, _first_class(a)),
     ),
 }
-NAMES = [*(name for name in tt.__all__ if name not in (*_OTHERS, *_PAIRWISE)), *_PAIRWISE]
+_NORMS = ("layer_norm", "rms_norm", "group_norm", "cross_entropy")
+_SLICES = (*SCANS, "softmax", "log_softmax", "normalize", *_NORMS)
+_LAST = (*_PAIRWISE, *_SLICES)
+NAMES = [*(name for name in tt.__all__ if name not in (*_OTHERS, *_LAST)), *_LAST]
 
 
 class Pair(NamedTuple):
@@ -81,6 +85,12 @@ def pair(name: str, size: str) -> Pair:
     dtype, dim = (torch.float32, torch.bfloat16)[turn % 2], turn % 3
     first, *others = (_EXTENTS if name in _CONTRACTIONS else _SHAPES)[size]
     shape = (first * 4 // dtype.itemsize, *others)
+    if name in _SLICES:
+        along = SliceCase(name, "", name, shape, 2 if name in _NORMS else dim, dtype)
+        if name == "normalize":  # A 2-norm's result would get no gradient from itself.
+            both = tt.normalize, torch.nn.functional.normalize
+            return Pair(along, *[functools.partial(each, p=1, dim=dim) for each in both])
+        return Pair(along, along.call, along.call_torch)
     if name in _CONTRACTIONS:
         equation, function = _CONTRACTIONS[name]
         sizes = tuple(zip("bijk", (*shape, shape[-1] + 4), strict=True))

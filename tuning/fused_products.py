@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import tritensor as tt
-from tritensor.tools.cases import Case, Expectation, Results, as_tuple
+from tritensor.tools.cases import Expectation, Results, as_tuple
+from tritensor.tools.slice_cases import Case
 
 _REFERENCE_ELEMENTS = 2**28  # Of a temporary in float64.
 

@@ -12,7 +12,8 @@ from tritensor.engine.explaining import problems_of
 from tritensor.engine.planning import Plan, make_plan
 from tritensor.runtime import compiler
 from tritensor.tools import timing
-from tritensor.tools.cases import Case, ReductionCase
+from tritensor.tools.cases import ContractionCase, ReductionCase
+from tritensor.tools.slice_cases import Case
 from tritensor.tools.sweep import require_gpu
 
 FACTOR = 10
@@ -30,6 +31,7 @@ def _grown(case: Case) -> Case:
         shape = list(case.shape)
         shape[shape.index(max(shape))] *= FACTOR
         return replace(case, shape=tuple(shape))
+    assert isinstance(case, ContractionCase)
     sizes = dict(case.sizes)
     sizes[max(sizes, key=sizes.__getitem__)] *= FACTOR
     return replace(case, sizes=tuple(sizes.items()))

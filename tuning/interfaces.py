@@ -20,7 +20,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 import tritensor as tt
 from tritensor.tools import timing
-from tritensor.tools.cases import Case, ReductionCase, as_tuple
+from tritensor.tools.cases import ReductionCase, as_tuple
+from tritensor.tools.slice_cases import Case
 
 INTERFACES = ("eager", "backward", "compiled", "accelerate")
 
@@ -164,9 +165,11 @@ def _with_backward(function: Callable[..., Any]) -> Callable[..., Sequence[Tenso
     """Each result serves as its own gradient, as under a squared loss."""
 
     def step(*inputs: Tensor) -> Sequence[Tensor]:
-        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        leaves = [tensor.detach().requires_grad_(tensor.dtype != torch.int64) for tensor in inputs]
         results = [tensor for tensor in as_tuple(function(*leaves)) if tensor.requires_grad]
-        return torch.autograd.grad(results, leaves, results)
+        return torch.autograd.grad(
+            results, [leaf for leaf in leaves if leaf.requires_grad], results
+        )
 
     return step
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from fused_products import AnyCase, FusedCase
+from fused_products import AnyCase
 from torch import Tensor
 
 import tritensor
@@ -77,7 +77,7 @@ def _jax(case: AnyCase) -> Entrant | None:
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    if isinstance(case, FusedCase):
+    if not isinstance(case, ReductionCase | ContractionCase):
         return None
     # JAX has no strided arrays, and its float32 products default to TF32.
     layouts = case.layouts if isinstance(case, ContractionCase) else (case.layout,)

@@ -187,6 +187,14 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
     ("fused products", ("fused",), _OVER_COMPILED, 0.8),
     ("ten nearest", ("ten_nearest",), _MEAN_SPEED_UP, 3),
     ("Sinkhorn step, with backward", ("sinkhorn",), _OVER_COMPILED, 1),
+    ("normalisations", ("normalisation",), _MEAN_TIME, 1.2),
+    ("normalisations", ("normalisation",), _WORST_TIME, 2),
+    ("normalisations, with backward", ("normalisation_training",), _MEAN_SPEED_UP, 3.5),
+    ("scans", ("scan",), _MEAN_TIME, 1.35),
+    ("scans", ("scan",), _WORST_TIME, 2.2),
+    ("random normalisations", ("random_normalisation",), _MEAN_TIME, 1.5),
+    ("random scans", ("random_scan",), _MEAN_TIME, 1.5),
+    ("all normalisations and scans", ("(random_)?(normalisation.*|scan)",), _WORST_SPEED_UP, 1),
     ("ten times the size", ("growth",), _TIME_GROWTH, FACTOR),
     ("ten times the size", ("growth",), _SCRATCH_GROWTH, FACTOR),
 ]
@@ -209,6 +217,10 @@ _GROUPS: dict[str, tuple[str, ...]] = {
     "gemm float64": ("gemm", "", "float64"),
     "random contractions": ("random_contraction",),
     "fused products": ("fused",),
+    "normalisations": ("normalisation",),
+    "random normalisations": ("random_normalisation",),
+    "scans": ("scan",),
+    "random scans": ("random_scan",),
 }
 
 

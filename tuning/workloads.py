@@ -7,6 +7,7 @@ import string
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import triton
@@ -14,13 +15,8 @@ import triton.language as tl
 from torch import Tensor
 
 import tritensor
-from tritensor.tools.cases import (
-    Case,
-    ContractionCase,
-    Expectation,
-    ReductionCase,
-    Results,
-)
+from tritensor.tools.cases import ContractionCase, Expectation, ReductionCase, Results
+from tritensor.tools.slice_cases import SCANS, Case, SliceCase
 
 _FOLDER = Path(__file__).parent / "workloads"
 _MIB = 2**20
@@ -167,6 +163,73 @@ def contractions() -> list[Case]:
     return [*cases, *into_out]
 
 
+@dataclass(frozen=True)
+class TrainingCase(SliceCase):
+    """With the backward pass. The last input is the result's gradient."""
+
+    def inputs(self, device: torch.device) -> list[Tensor]:
+        inputs = super().inputs(device)
+        is_loss = self.op == "cross_entropy"
+        return [*inputs, inputs[0].new_ones(()) if is_loss else torch.randn_like(inputs[0])]
+
+    def call(self, *inputs: Tensor) -> Results:
+        return _gradients(super().call, *inputs)
+
+    def call_torch(self, *inputs: Tensor) -> Results:
+        return _gradients(super().call_torch, *inputs)
+
+    def expect(self, *inputs: Tensor) -> list[Expectation]:
+        """As in torch, a softmax's gradient is found from its rounded result."""
+        references = self.call_torch(*[x.double() if x.is_floating_point() else x for x in inputs])
+        rounded = torch.finfo(self.dtype).eps / torch.finfo(torch.float32).eps
+        roundings = 64 + rounded * (self.op == "softmax")
+        return [self.expectation(each, each.abs().max(), roundings) for each in references]
+
+
+def _gradients(function: Callable[..., Any], *inputs: Tensor) -> Results:
+    leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs[:-1]]
+    return torch.autograd.grad(
+        function(*leaves), [x for x in leaves if x.requires_grad], inputs[-1]
+    )
+
+
+def slices() -> list[Case]:
+    """Scans and normalisations, and the latter again with their backward passes."""
+    return [
+        kind(
+            e["name"],
+            family,
+            e["op"],
+            tuple(e["shape"]),
+            e["dim"],
+            getattr(torch, e["dtype"]),
+            e["layout"],
+        )
+        for kind, family, file in (
+            (SliceCase, "scan", "scans.json"),
+            (SliceCase, "normalisation", "normalisations.json"),
+            (TrainingCase, "normalisation_training", "normalisations.json"),
+        )
+        for e in json.loads((_FOLDER / file).read_bytes())
+    ]
+
+
+def random_slices(count: int, seed: int) -> list[Case]:
+    """That many scans and as many normalisations, of 16 to 256 MiB."""
+    rng = random.Random(seed)
+    normalisations = ("softmax", "log_softmax", "normalize", "layer_norm", "rms_norm")
+    cases: list[Case] = []
+    for family, ops in (("random_scan", SCANS), ("random_normalisation", normalisations)):
+        for number in range(count):
+            name, op = rng.choice(["float32", "float32", "bfloat16", "float16"]), rng.choice(ops)
+            dtype, rank = getattr(torch, name), rng.randint(1 + op.endswith("_norm"), 4)
+            shape = _random_shape(rng, rank, _log_uniform(rng, 16, 256) * _MIB / dtype.itemsize)
+            dim, layout = rng.randrange(op.endswith("_norm"), rank), _random_layout(rng, rank)
+            label = f"{number}-{op}-{name}-{'x'.join(map(str, shape))}-d{dim}-{layout}"
+            cases.append(SliceCase(label, family, op, shape, dim, dtype, layout))
+    return cases
+
+
 def random_reductions(count: int, seed: int) -> list[Case]:
     """Of 16 to 512 MiB; about half of the extents are odd or otherwise unaligned."""
     rng = random.Random(seed)
@@ -180,8 +243,7 @@ def random_reductions(count: int, seed: int) -> list[Case]:
         shape = _random_shape(rng, rank, _log_uniform(rng, 16, 512) * _MIB / dtype.itemsize)
         reduced = 1 if op == "argmax" else rng.randint(1, max(rank - 1, 1))
         dim = None if rng.random() < 0.1 else tuple(sorted(rng.sample(range(rank), reduced)))
-        layouts = ["contiguous", "contiguous", "transposed", "sliced", "channels_last"]
-        layout = rng.choice(layouts if rank == 4 else layouts[:-1])
+        layout = _random_layout(rng, rank)
         axes = "all" if dim is None else "".join(map(str, dim))
         label = f"{number}-{op}-{name}-{'x'.join(map(str, shape))}-d{axes}-{layout}"
         cases.append(ReductionCase(label, "random_reduction", op, shape, dim, dtype, layout))
@@ -221,6 +283,11 @@ def random_contractions(count: int, seed: int) -> list[Case]:
                 )
             )
     return cases
+
+
+def _random_layout(rng: random.Random, rank: int) -> str:
+    layouts = ["contiguous", "contiguous", "transposed", "sliced", "channels_last"]
+    return rng.choice(layouts if rank == 4 else layouts[:-1])
 
 
 def _log_uniform(rng: random.Random, low: float, high: float) -> float:

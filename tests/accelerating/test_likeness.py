@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 from torch.utils.flop_counter import FlopCounterMode
 
 import tritensor as tt
+from tritensor.api.accelerating import normalisations
 
 TAKEN = {
     # Each starts with its name in the report.
@@ -55,11 +56,21 @@ TAKEN = {
     "einsum of a list": lambda x: torch.einsum("bij,cij,bc->cb", [x, x, x[:, :3, 0]]),
     "einsum of sublists": lambda x: torch.einsum(x, [0, 1, 2], x, [3, 1, 2], [3, 0]),
     "tensordot": lambda x: torch.tensordot(x, x, ([0, 1], [0, 1])),
+    "softmax": lambda x: x.softmax(1),
+    "log_softmax in cross_entropy": lambda x: F.cross_entropy(x, x.detach().argmin(1)),
+    "layer_norm": lambda x: F.layer_norm(x, x.shape[1:], x[0], x[1]),
+    "layer_norm of a constant": lambda x: F.layer_norm(x.detach(), x.shape[2:], None, x[0, 0]),
+    "group_norm": lambda x: F.group_norm(x[:, 1:].contiguous(), 2, x[0, 1:, 0], x[1, 1:, 0]),
+    "cumsum": lambda x: x.cumsum(0, dtype=torch.float64),
+    "cumprod": lambda x: x.cumprod(2),
+    "logcumsumexp": lambda x: x.logcumsumexp(1),
+    "cummax": lambda x: x.cummax(1),
 }
 LEFT = {
     "max of two": lambda x: torch.max(x, -x),
     "view": lambda x: torch.einsum("bij->jib", x),
     "out": lambda x: torch.sum(x, 0, out=x.new_empty(0)),
+    "not contiguous": lambda x: x.mT.cumsum(1),
     "sparse": lambda x: x[0].to_sparse() @ x[1].T,
     "subclass": lambda x: x.as_subclass(Subclass).sum(1),
 }
@@ -102,6 +113,24 @@ def test_a_backward_pass_is_taken_and_so_is_its_own():
         found = gradients(penalty, x, w)
     torch.testing.assert_close(found, gradients(penalty, x, w))
     assert report.taken["mm"] == 6 and not report.left
+
+
+@pytest.mark.parametrize(
+    "name", ["softmax", "log_softmax in cross_entropy", "layer_norm", "group_norm"]
+)
+def test_backward_operators_are_taken(name):
+    with tt.accelerate() as report:
+        gradients(TAKEN[name], random(3, 5, 8))
+    assert report.taken[f"{name.split()[0]}_backward"] == 1
+
+
+def test_the_stand_ins_for_rms_norm():
+    """torch has their operators on a GPU alone."""
+    x, w, g = random(3, 5, 8), random(8), random(3, 5, 8)
+    y, inverse = normalisations.rms_norm(x, [8], w, 0.5)
+    found = y, inverse, *normalisations.rms_norm_backward(g, x, [8], inverse, w, [True, True])
+    y, pull_back = torch.func.vjp(lambda x, w: F.rms_norm(x, [8], w, 0.5), x, w)
+    torch.testing.assert_close(found, (y, (x.square().mean(2, True) + 0.5).rsqrt(), *pull_back(g)))
 
 
 def test_a_gradient_is_expanded_only_where_torchs_is():

@@ -68,12 +68,18 @@ def test_only_a_clear_win_that_holds_nearby_replaces_the_heuristic():
     assert list(smoothing.winners(measured).values()) == [rival, None, None, None, None]
 
 
+UNSWEPT = ("scan", "write_back")
+
+
 def test_the_shipped_table_has_exactly_the_sweeps_buckets():
     keys = set()
     for case in buckets.cases():
         (problem,) = problems_of(case.call, *case.inputs(torch.device("meta")))
         keys.add(problem.key(H100))
-    assert keys == set(store.shipped()[H100.name])
+    assert {key.family.partition("/")[0] for key in keys} >= set(UNSWEPT)
+    assert {key for key in keys if not key.family.startswith(UNSWEPT)} == set(
+        store.shipped()[H100.name]
+    )
 
 
 @pytest.mark.gpu

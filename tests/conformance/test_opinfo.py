@@ -21,7 +21,9 @@ settings.load_profile(profile)  # The import has loaded one of its own.
 OPERATIONS = {
     f"{op.name}.{op.variant_test_name}".rstrip("."): op
     for op in op_db
-    if op.name.removeprefix("linalg.") in tt.__all__
+    if op.name.rpartition(".")[2] in tt.__all__
+    and op.name.rpartition(".")[0] in ("", "linalg", "nn.functional")
+    and not op.name.endswith("linear_cross_entropy")  # Ours takes classes and a matrix only.
     and op.name != "transpose"  # Ours is NumPy's.
     and op.variant_test_name != "binary"  # An elementwise max of two tensors is no reduction.
 }
@@ -50,7 +52,7 @@ def call(function, sample, convert=lambda tensor: tensor, **overrides):
 
 
 def ours(op):
-    return getattr(tt, op.name.removeprefix("linalg."))
+    return getattr(tt, op.name.rpartition(".")[2])
 
 
 def torchs(op):
@@ -60,6 +62,11 @@ def torchs(op):
 def reference(op, sample, convert):
     """In 64 bits, after the rounding that `dtype=` asks for."""
     function = {"nansum": nansum, "nanmean": nanmean}.get(op.name, torchs(op))  # Also if complex.
+    if (
+        op.name == "logcumsumexp" and sample.input.is_complex()
+    ):  # torch leaves some angles unwrapped.
+        (result,) = call(function, sample, lambda x: convert(wide(x)))
+        return [result.real + (result - result.real).exp().log()]
     if op.name == "logsumexp":
         return call(function, sample, lambda x: convert(wide(x if x.is_complex() else x.double())))
     if (cast := sample.kwargs.get("dtype")) is None:
@@ -74,8 +81,13 @@ def check(op, sample, dtype):
             result.dtype for result in call(torchs(op), sample)
         ]
     scales = [None] * len(results)
-    if op.name.endswith(("sum", "mean", "logsumexp", *CONTRACTIONS)):
+    if op.name.endswith(("sum", "mean", "sumexp", *CONTRACTIONS)):
         scales[-1] = reference(op, sample, torch.abs)[-1]
+    elif op.name.endswith(("log_softmax", "cross_entropy", "layer_norm", "group_norm")):
+        # A logarithm near 0 has the error of a number near 1, and a bias may cancel.
+        scales[-1] = reference(op, sample, torch.clone)[-1].abs().nan_to_num() + 9 ** (
+            "norm" in op.name
+        )
     for result, expected, scale in zip(
         results, reference(op, sample, torch.clone), scales, strict=True
     ):
@@ -88,10 +100,16 @@ def check(op, sample, dtype):
 def test_samples(name, dtype):
     op, sampled = OPERATIONS[name], STAND_INS.get(dtype, dtype)
     we_accept_more = op.name in CONTRACTIONS or (op.name.startswith("arg") and dtype == torch.bool)
+    we_accept_more |= op.name in ("cumsum", "cumprod")
     we_accept_more |= op.name == "cdist" and dtype.is_floating_point
-    if not (we_accept_more or op.supports_dtype(sampled, "cuda")):
+    we_accept_less = op.name.endswith("rms_norm") and dtype.is_complex
+    if we_accept_less or not (we_accept_more or op.supports_dtype(sampled, "cuda")):
+        x = torch.ones(3, 1, device=DEVICE).to(dtype)
+        has_two = op.name.endswith(("cdist", "cross_entropy"))
+        needs_a_number = op.name.endswith(("softmax", "cumsumexp", "cummax", "cummin"))
+        needs_a_number |= op.name.endswith(("layer_norm", "rms_norm", "group_norm"))
         with pytest.raises(RuntimeError, match=str(dtype)):
-            ours(op)(*[torch.ones(3, 1, device=DEVICE).to(dtype)] * (1 + (op.name == "cdist")))
+            ours(op)(x, *[x] * has_two, *[1] * needs_a_number)
         return
     samples = op.sample_inputs("cpu", sampled)
     # A quick run takes all samples in float32 alone. cdist has hundreds.
@@ -99,7 +117,9 @@ def test_samples(name, dtype):
     step = 1 if is_complete else 7 if name == "cdist" else 2
     for sample in itertools.islice(samples, 0, None, step):
         if dtype != sampled:
-            sample = sample.transform(lambda x: x.to(dtype) if torch.is_tensor(x) else x)
+            sample = sample.transform(
+                lambda x: x.to(dtype) if getattr(x, "dtype", None) == sampled else x
+            )
         try:
             check(op, sample, dtype)
         except Exception as error:

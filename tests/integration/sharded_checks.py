@@ -116,6 +116,21 @@ def check_fused_products():
         function(shard(a, 1), shard(b, 0))
 
 
+def check_write_backs_and_scans():
+    x, w = random(7, 11), random(11)
+    for axis in (0, 1):
+        assert_like_unsharded(
+            partial(tt.softmax, dim=1), [shard(x, axis)], 7 * 2 * MESH.size() * axis
+        )
+        assert_like_unsharded(lambda x: tt.layer_norm(x, 11, w), [shard(x, axis)])
+    assert_like_unsharded(
+        partial(tt.cross_entropy, reduction="sum"), [shard(x, 1), shard(x.argmin(1), Replicate())]
+    )
+    assert_like_unsharded(partial(tt.cumsum, dim=1), [shard(x, 0)], traffic=0)
+    with pytest.raises(RuntimeError, match="a scan needs whole slices on each rank"):
+        tt.cumsum(shard(x, 1), 1)
+
+
 def check_partial_inputs():
     x = random(4, 6)
     partial_sums = DTensor.from_local(x, MESH, [Partial()] * MESH.ndim)
@@ -128,6 +143,8 @@ def check_gradients():
     cases = [(partial(getattr(tt, name), dim=dim), [x], [0]) for name in names for dim in (0, 1)]
     cases += [(tt.matmul, [x, w], placements) for placements in ([1, 0], [0, Replicate()])]
     cases += [(partial(tt.matmul, reduce="logsumexp", dim=0), [x, w], [0, Replicate()])]
+    for function, dim in ((tt.softmax, 0), (tt.normalize, 0), (tt.logcumsumexp, 1)):
+        cases += [(lambda x, f=function, dim=dim: tt.var(f(x, dim=dim), 0), [x], [0])]
     for function, inputs, placements in cases:
         sharded = list(map(shard, inputs, placements))
         with Traffic() as seen:

@@ -10,9 +10,15 @@ from torch._subclasses import FakeTensorMode
 import tritensor as tt
 
 REDUCTIONS = ["sum", "mean", "prod", "amax", "var", "logsumexp", "nansum", "nanmean", "argmax"]
+ALONG_AN_AXIS = ["softmax", "log_softmax", "cumsum", "logcumsumexp"]
 CALLS = {
     **{name: lambda lib, a, b, name=name: getattr(lib, name)(a, 0) for name in REDUCTIONS},
     "vector_norm": lambda lib, a, b: getattr(lib, "linalg", lib).vector_norm(a),
+    **{name: lambda lib, a, b, name=name: getattr(lib, name)(a, 0) for name in ALONG_AN_AXIS},
+    "layer_norm": lambda lib, a, b: functional(lib).layer_norm(a, [4]),
+    "rms_norm": lambda lib, a, b: functional(lib).rms_norm(a, [4]),
+    "normalize": lambda lib, a, b: functional(lib).normalize(a),
+    "cross_entropy": lambda lib, a, b: functional(lib).cross_entropy(a, b.argmax(1)),
     "dtype": lambda lib, a, b: lib.sum(a, dtype=torch.float16),
     "matmul": lambda lib, a, b: lib.matmul(a, b),
     "einsum": lambda lib, a, b: lib.einsum("ij,jk", a, b),
@@ -20,6 +26,10 @@ CALLS = {
     "tensordot": lambda lib, a, b: lib.tensordot(a, b if a.is_cuda else a, 1),
 }
 PAIRS = [*itertools.product([torch.float32, torch.bfloat16], repeat=2), (torch.float64,) * 2]
+
+
+def functional(lib):
+    return torch.nn.functional if lib is torch else lib
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -49,6 +49,13 @@ FUNCTIONS = {
     "epilogue": lambda x, w: tt.matmul(
         x.T, x, epilogue=product, derivative=product_partials, epilogue_inputs=[w]
     ),
+    "softmax": lambda x, w: tt.softmax(x * w, 0, where=w > w.min()) + tt.log_softmax(x, 1),
+    "apply": lambda x, w: tt.reduce(
+        x, "std_mean", 1, apply=lambda x, s, m, w: (x - m) / s * w, apply_inputs=[w]
+    ),
+    "group_norm": lambda x, w: tt.group_norm(x, 1, w, w.cos(), eps=1),
+    "cross_entropy": lambda x, w: tt.cross_entropy(x, x.argmin(1), w.exp(), label_smoothing=0.1),
+    "scans": lambda x, w: tt.linear_recurrence(w, tt.cummax(x, 1).values, 0, w) + tt.cumprod(x, 1),
 }
 
 

@@ -66,6 +66,15 @@ def test_reductions(length, columns, dtype):
     assert_close(variance[:9], wide(x[:9]).var(1))
 
 
+@pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.parametrize("columns", [(), (3,)], ids=["inner", "outer"])
+def test_write_backs_and_scans(length, columns):
+    def function(x):
+        return tt.rms_norm(tt.cumsum(tt.log_softmax(x, 1), 1), x.shape[1:])
+
+    assert_invariant(function, random(ROWS, length, *columns))
+
+
 def test_scattered_axes():
     assert_invariant(partial(tt.vector_norm, dim=(1, 3)), random(ROWS, 9, 4, 12))
 

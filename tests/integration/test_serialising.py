@@ -26,7 +26,8 @@ def larger(a, b):
 PEAK = tt.Reducer(identity=-float("inf"), combine=larger)
 class Model(torch.nn.Module):
     def forward(self, x):
-        scores = tt.einsum("ij,kj,k->ik", x, x, x[:, 0])
+        scores = tt.einsum("ij,kj,k->ik", x, tt.layer_norm(tt.cumsum(x, 1), 7, x[0]), x[:, 0])
+        scores = tt.softmax(scores, 0) * tt.cross_entropy(x, x.argmax(1))
         mapped = tt.reduce(scores, "logsumexp", 1, map=scale, derivative=by_x)
         return mapped + tt.reduce(x.detach(), PEAK, 1) + tt.amax(x, 1, initial=-0.0) + tt.var(x, 1)
 """

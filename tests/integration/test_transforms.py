@@ -17,6 +17,7 @@ FUNCTIONS = {
     "prod": lambda lib, x: lib.prod(x, 1).sum(),
     "max": lambda lib, x: lib.max(x * x, 1).values.sum(),
     "einsum": lambda lib, x: lib.einsum("ij,kj,k->", x, x, x[:, 0]),
+    "log_softmax": lambda lib, x: lib.log_softmax(lib.logcumsumexp(x, 1), 0)[0].sum(),
 }
 TRANSFORMS = {
     "grad": grad,

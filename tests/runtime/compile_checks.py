@@ -6,6 +6,7 @@ cannot also compile them.
 
 import re
 import sys
+from functools import partial
 
 import torch
 import triton
@@ -69,13 +70,14 @@ def check_problem(problem, kernel, patterns):
         assert binary.metadata.shared <= DEVICE.shared_memory
         assert (getattr(binary.metadata, "tmem_size", 0) or 0) <= TENSOR_MEMORY_COLUMNS
         assert DEVICE.capability != 90 or "m8n8k4" not in binary.asm["ptx"]
-        if problem.operands[0].dtype.to_real() == torch.float64:
+        if problem.results[0].dtype.to_real() == torch.float64:
             assert "vec = 8, perPhase = 1, maxPhase = 2" not in binary.asm["ttgir"]
         ptx[launch.kernel.__name__] = binary.asm["ptx"]
-        assert not re.search(r"\b(atom|red)\.global", binary.asm["ptx"])
+        assert not re.search(r"\b(atom|red)\.global\S*\.b?f\d", binary.asm["ptx"])
     for pattern in patterns:
         assert re.search(pattern, ptx[kernel]), f"{kernel} lacks {pattern} for {problem}"
     compiled.update(ptx)
+    return ptx
 
 
 def check_large_cases():
@@ -107,6 +109,29 @@ def check_large_cases():
     x = meta(8192, 8192, dtype=torch.bfloat16)
     for path, dim in (("full", None), ("inner", 1), ("outer", 0)):
         check(f"{path}_kernel", [r"ld\.global\.v"], tt.var_mean, x, dim)
+
+
+def check_slices():
+    """A layout that the compiler gets wrong shows as a kernel many times as long."""
+
+    @torch.enable_grad()
+    def step(function, *inputs):
+        result = function(*[x.requires_grad_(x.is_floating_point()) for x in inputs])
+        torch.autograd.grad(result, [x for x in inputs if x.requires_grad], result)
+
+    half = partial(meta, dtype=torch.bfloat16)
+    line, rows, target = meta(2**24), half(4096, 1024), meta(4096, dtype=torch.int64)
+    for problem in [
+        *problems_of(tt.cumsum, line, 0, reverse=True),
+        *problems_of(tt.linear_recurrence, 0.5, half(8, 4096, 1536), 1, 1),
+        *problems_of(tt.log_softmax, half(64, 50257), 1),
+        *problems_of(tt.softmax, meta(2**16, 128), 0),
+        *problems_of(step, lambda x, w: tt.layer_norm(x, 1024, w, w), rows, half(1024)),
+        *problems_of(step, tt.cross_entropy, rows, target),
+    ]:
+        assert max(map(len, check_problem(problem, None, []).values())) < 2**19, problem
+    check("scan_kernel", [VECTOR_LOAD, r"st\.global\.v4"], tt.cumsum, line, 0, reverse=True)
+    check("write_back_kernel", [VECTOR_LOAD, r"st\.global\.v4"], tt.log_softmax, half(64, 50257), 1)
 
 
 def check_every_kernel():
@@ -188,6 +213,8 @@ def check_every_kernel():
     check("pairwise_kernel", [r"ld\.global\.v"], tt.cdist, x, y)
     for problem in problems_of(tt.nearest, x, y, 2):
         check_problem(problem, None, [])
+
+    check_slices()
 
     three, five = "0f40400000", "0f40A00000"
     check("full_kernel", [three, five], tt.reduce, meta(100), (scaled_sum(3.0), scaled_sum(5.0)))

@@ -44,6 +44,12 @@ for dtype, lead, shape in (
     for dim in (0, 1) if dtype.is_floating_point else ():
         results = tt.reduce(leaf := x.detach().requires_grad_(), ("var", "amax"), dim)
         run(torch.autograd.grad, results, leaf, results)
+        run(tt.softmax, x, dim)
+    for dim in (0, 1):
+        run(tt.cumsum, x, dim, reverse=lead > 1)
+result = tt.layer_norm(leaf := x.detach().requires_grad_(), 260, leaf[-1], leaf[-2])
+run(torch.autograd.grad, result, leaf, result)
+run(tt.cross_entropy, x, x.argmax(1))
 for dim in (0, 1):
     peaks, _ = tt.max(leaf := ragged(37, 259, dtype=torch.bfloat16, lead=1).requires_grad_(), dim)
     run(torch.autograd.grad, peaks, leaf, peaks)

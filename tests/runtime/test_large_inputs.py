@@ -54,6 +54,17 @@ def test_a_gradient_as_large(dim):
     assert gradient[-1, -1] == 1 and tt.count_nonzero(gradient) == 1
 
 
+@pytest.mark.parametrize("shape", [(2**31 + 2**16,), (2**15 + 1, 2**16), (2**19 + 16, 2**12)])
+def test_scans_and_write_backs_as_large(shape):
+    x = torch.zeros(shape, dtype=torch.bfloat16, device=DEVICE)
+    x.view(-1)[-2:] = 40
+    for dim in range(x.dim()):
+        is_along = dim == x.dim() - 1
+        assert tt.cumsum(x, dim).view(-1)[-3:].tolist() == [0, 40, 40 + 40 * is_along]
+        assert tt.cumsum(x, dim, reverse=True).view(-1)[0] == 80 * (x.dim() == 1)
+        assert tt.softmax(x, dim).view(-1)[-1] == (0.5 if is_along else 1)
+
+
 def test_a_million_rows_of_bfloat16():
     x = torch.randn(1, 1_000_000, 4096, dtype=torch.bfloat16, device=DEVICE)
     assert_close(tt.var(x, 2)[:, -9:], wide(x[:, -9:]).var(2))

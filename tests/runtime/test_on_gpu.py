@@ -20,7 +20,13 @@ pytestmark = pytest.mark.gpu
 
 def split_work(x):
     """Calls that all use scratch memory and several launches."""
-    return tt.sum(x), tt.var(x, 0), tt.matmul(x.T, x)
+    return (
+        tt.sum(x),
+        tt.var(x, 0),
+        tt.matmul(x.T, x),
+        tt.cumsum(x[:, :5], 0),
+        tt.softmax(x[:, :5], 0),
+    )
 
 
 def assert_same_bits(results, expected):

@@ -245,7 +245,7 @@ def run(
         raise TypeError(f"epilogue_inputs must be a sequence of tensors, got one {kind}")
     extras: Sequence[Any] = epilogue_inputs
     if epilogue is not None:
-        epilogue, extras, _ = applied(epilogue, "epilogue", epilogue_inputs, operands)
+        epilogue, extras, _ = applied(epilogue, "epilogue", epilogue_inputs, operands, 1)
     if derivative is not None:
         derivative = constant(derivative)
     layout, count = layout if out is None else "given", len(extras)

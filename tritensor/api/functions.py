@@ -26,16 +26,27 @@ class Applied(NamedTuple):
 
 
 def applied(
-    function: Any, role: str, inputs: Sequence[Input], operands: Sequence[Tensor] = ()
+    function: Any,
+    role: str,
+    inputs: Sequence[Input],
+    operands: Sequence[Tensor] = (),
+    made: int = 0,
 ) -> Applied:
-    """An epilogue's first argument comes from the `operands`."""
+    """The function's first arguments, `made` in number, come from the `operands`."""
     if hasattr(function, "arg_names"):  # Dynamo can ask nothing else of a `@triton.jit` function.
         function = constant(function)
     elif callable(function):
-        formula, captured = record(function, len(inputs) + (len(operands) > 0))
+        formula, captured = record(function, made + len(inputs))
         function, inputs = tuple(formula), [*inputs, *captured]
     else:
         raise TypeError(f"{role} must be a function, got {function!r}")
+    return Applied(function, *as_tensors(inputs, role, operands))
+
+
+def as_tensors(
+    inputs: Sequence[Input], role: str, operands: Sequence[Tensor] = ()
+) -> tuple[tuple[Tensor, ...], tuple[int, ...]]:
+    """All as tensors, and which of them were numbers."""
     numbers = tuple([i for i, each in enumerate(inputs) if scalars.is_number(each)])
     given: list[Any] = [*inputs]
     if numbers:
@@ -44,7 +55,7 @@ def applied(
             raise TypeError(f"at least one input of the {role} must be a tensor")
         for i in numbers:
             given[i] = _as_tensor(given[i], [*map(dlpack.as_tensor, others)])
-    return Applied(function, tuple(given), numbers)
+    return tuple(given), numbers
 
 
 def _as_tensor(number: Any, others: Sequence[Tensor]) -> Tensor:

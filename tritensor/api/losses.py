@@ -1,4 +1,4 @@
-"""A linear layer and its cross-entropy, without the logits."""
+"""Cross-entropy: of stored logits, and of a linear layer without storing them."""
 
 import math
 from typing import Any, Literal
@@ -12,7 +12,43 @@ from tritensor.api.reductions import sums
 from tritensor.core import dtypes, scalars
 from tritensor.core.operation import AUTOCAST_DTYPES
 from tritensor.ops.contract.equations import pairings
+from tritensor.ops.reduce.cross_entropy import CrossEntropyCall
 from tritensor.pytorch import autocast, dlpack
+from tritensor.pytorch.routing import call
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    label_smoothing: float = 0.0,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """As `torch.nn.functional.cross_entropy`, in one pass that stores no log-probabilities.
+
+    Args:
+        input: Logits of shape (batch, classes, ...), or (classes,).
+        target: The classes as int64, without that axis; or probabilities, with it.
+        weight: One number for each class.
+        size_average: False is `reduction="sum"`.
+        ignore_index: A class that has no loss.
+        reduce: False is `reduction="none"`.
+        reduction: "mean" by the weights of the targets that are not ignored, "sum", or "none".
+        label_smoothing: The share of each target that is spread over all classes.
+        out: Where to write.
+    """
+    if size_average is not None or reduce is not None:
+        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+    smoothing = scalars.number(label_smoothing, "label_smoothing")
+    _check_options(reduction, smoothing)
+    arguments = reduction, *scalars.integers((ignore_index,), "ignore_index"), smoothing
+    inputs = (input, target) if weight is None else (input, target, weight)
+    return call(CrossEntropyCall, arguments, inputs, out)[0]
 
 
 def linear_cross_entropy(
@@ -45,7 +81,8 @@ def linear_cross_entropy(
     bias = None if linear_bias is None else dlpack.as_tensor(linear_bias)
     smoothing = scalars.number(label_smoothing, "label_smoothing")
     cap = None if softcap is None else scalars.number(softcap, "softcap")
-    _check(hidden, weight, target, bias, reduction, smoothing, cap)
+    _check_options(reduction, smoothing)
+    _check(hidden, weight, target, bias, cap)
     dtype, device = hidden.dtype, autocast.KERNEL_DEVICE
     if torch.is_autocast_enabled(device) and {dtype, weight.dtype} <= {*AUTOCAST_DTYPES}:
         lower, dtype = torch.get_autocast_dtype(device), torch.float32
@@ -115,19 +152,16 @@ class _Logits:
         )
 
 
-def _check(
-    hidden: Tensor,
-    weight: Tensor,
-    target: Tensor,
-    bias: Tensor | None,
-    reduction: str,
-    smoothing: float,
-    cap: float | None,
-) -> None:
+def _check_options(reduction: str, smoothing: float) -> None:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"{reduction} is not a valid value for reduction")
     if not 0 <= smoothing <= 1:
         raise RuntimeError(f"label_smoothing must be between 0 and 1, got {smoothing}")
+
+
+def _check(
+    hidden: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None, cap: float | None
+) -> None:
     if cap is not None and not 0 < cap < math.inf:
         raise ValueError(f"softcap must be positive and finite, got {cap}")
     if target.dtype != torch.int64:

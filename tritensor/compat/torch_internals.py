@@ -113,3 +113,12 @@ def constant_when_compiling(function: Callable[..., Any]) -> Callable[..., Any]:
     """`torch.compiler.assume_constant_result`, without the second that importing Dynamo takes."""
     function._dynamo_marked_constant = True
     return function
+
+
+def autocast_widens(operator: str, device: str) -> bool:
+    """Whether autocast has a rule for an operator that it would run in float32 if so.
+
+    Versions of torch differ in that, and only the manual lists them.
+    """
+    key = f"Autocast{device.upper()}"
+    return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", key)

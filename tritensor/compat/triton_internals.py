@@ -42,23 +42,57 @@ def rename(function: Any, digest: str) -> None:
     function.__qualname__ = function.fn.__qualname__ = f"{function.fn.__name__}_{digest}"
 
 
+def over_tuples(operation: Callable[..., tl.tuple]) -> Callable[..., tl.tuple]:
+    """`tl.reduce` or `tl.associative_scan` with `combine(a, b, context)`.
+
+    Only a builtin can come between those and their combiner.
+    """
+
+    @tl.core.builtin
+    def with_context(
+        parts: tl.tuple,
+        axis: int,
+        combine: triton.JITFunction,
+        context: Any,
+        _semantic: Any = None,
+        _generator: Any = None,
+    ) -> tl.tuple:
+        def regroup(function: triton.JITFunction, flat: list[tl.tensor], kwargs: Any) -> tl.tuple:
+            a, b = tl.tuple(flat[: len(parts)]), tl.tuple(flat[len(parts) :])
+            return _generator.call_JitFunction(function, [a, b, tl.constexpr(context)], kwargs)
+
+        generator = SimpleNamespace(call_JitFunction=regroup)
+        return operation(parts, axis, combine, _semantic=_semantic, _generator=generator)
+
+    return with_context
+
+
+class OutOfRangeError(IndexError, RuntimeError):
+    """What `require` raises in the interpreter."""
+
+
 @tl.core.builtin
-def reduce_tuples(
-    parts: tl.tuple,
-    axis: int,
-    combine: triton.JITFunction,
-    context: Any,
-    _semantic: Any = None,
-    _generator: Any = None,
-) -> tl.tuple:
-    """`tl.reduce` with `combine(a, b, context)`. Only a builtin can come between those two."""
+def _assert_on_gpu(condition: tl.tensor, message: tl.constexpr, _semantic: Any = None) -> None:
+    """`tl.device_assert` needs debug mode, in which a user's assertions would see padding."""
+    _semantic.builder.create_assert(condition.handle, message.value)
 
-    def regroup(function: triton.JITFunction, flat: list[tl.tensor], kwargs: Any) -> tl.tuple:
-        a, b = tl.tuple(flat[: len(parts)]), tl.tuple(flat[len(parts) :])
-        return _generator.call_JitFunction(function, [a, b, tl.constexpr(context)], kwargs)
 
-    generator = SimpleNamespace(call_JitFunction=regroup)
-    return tl.reduce(parts, axis, combine, _semantic=_semantic, _generator=generator)
+def _assert_in_interpreter(condition: tl.tensor, message: str) -> None:
+    if not condition.handle.data.all():
+        raise OutOfRangeError(message)
+
+
+require = _assert_in_interpreter if triton.knobs.runtime.interpret else _assert_on_gpu
+
+
+def cause_of[E: BaseException](error: BaseException, kind: type[E]) -> E:
+    """Triton wraps an exception once for each function that it leaves. Any other is raised."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, kind):
+        cause = cause.__cause__ or cause.__context__
+    if cause is None:
+        raise error
+    return cause
 
 
 def load_binary(kernel: CompiledKernel) -> None:

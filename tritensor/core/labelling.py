@@ -8,13 +8,22 @@ from tritensor.core.tensors import example
 
 Labels = tuple[int, ...]
 
+Output = tuple[int | None, ...]
+"""None is a reduced axis that stays, with size 1."""
+
 
 class Labelling(NamedTuple):
     """Names the axes of an operation's inputs and results. A size of 1 broadcasts."""
 
     inputs: tuple[Labels, ...]
-    output: tuple[int | None, ...]
-    """None is a reduced axis that stays, with size 1."""
+    output: Output
+    spanned: Labels = ()
+    """Those of the output along which a result depends on other positions than its own."""
+    others: tuple[Output, ...] = ()
+    """Of the last results, if they have other axes."""
+
+    def outputs(self, result_count: int) -> tuple[Output, ...]:
+        return (self.output,) * (result_count - len(self.others)) + self.others
 
     @property
     def last_label(self) -> int | None:
@@ -39,6 +48,8 @@ class Labelling(NamedTuple):
                 if example(size) != 1:
                     torch_internals.require(size == sizes[label])
 
-    def result_shape(self, shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    def result_shape(
+        self, shapes: Sequence[Sequence[int]], output: Output | None = None
+    ) -> tuple[int, ...]:
         sizes = self.sizes(shapes)
-        return tuple(sizes[label] for label in self.output)
+        return tuple(sizes[label] for label in output or self.output)

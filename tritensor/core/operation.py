@@ -6,7 +6,7 @@ compilation, batching and sharding are written against these interfaces alone.
 
 import enum
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol, Self
 
@@ -76,22 +76,17 @@ class Recording(NamedTuple):
     """How many results the caller gets."""
 
 
-class Shards(Protocol):
+class Shards(NamedTuple):
     """This rank's part in an operation that reduces over a sharded axis."""
 
-    @property
-    def whole(self) -> tuple[TensorSpec, ...]:
-        """The inputs, as if they were dense on one device."""
-
-    @property
-    def starts(self) -> Mapping[int, int]:
-        """By label, where this rank's part begins."""
-
-    def gather(self, tensor: Tensor) -> Tensor:
-        """From the ranks that share a result, in their order, along a new first axis."""
-
-    def add(self, tensor: Tensor) -> Tensor:
-        """The sum over those ranks."""
+    whole: tuple[TensorSpec, ...]
+    """The inputs, as if they were dense on one device."""
+    starts: Mapping[int, int]
+    """By label, where this rank's part begins."""
+    gather: Callable[[Tensor], Tensor]
+    """From the ranks that share a result, in their order, along a new first axis."""
+    add: Callable[[Tensor], Tensor]
+    """The sum over those ranks."""
 
 
 class Operation(Launchable, Protocol):

@@ -49,6 +49,22 @@ class Element(Static):
 
 
 @triton.jit
+def as_value(parts: tl.tuple) -> Value:
+    if len(parts) == 1:
+        return parts[0]
+    else:
+        return parts
+
+
+@triton.jit
+def as_parts(value: Value) -> tl.tuple:
+    if isinstance(value, tl.tensor):
+        return (value,)
+    else:
+        return value
+
+
+@triton.jit
 def decode(stored: tl.tensor, ELEMENT: tl.constexpr) -> Value:
     """The value of what `memory.load` returns."""
     if ELEMENT.name == "complex64":

@@ -9,9 +9,11 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from tritensor.compat.triton_internals import cause_of
 from tritensor.core import dtypes
 from tritensor.core.device import INTERPRETED, WARP_SIZE
-from tritensor.jit.elements import Element, convert
+from tritensor.core.operation import Dtypes
+from tritensor.jit.elements import Element, as_parts, convert
 from tritensor.jit.static import Static, static
 
 _TARGET = GPUTarget("cuda", 90, WARP_SIZE)  # No code is made for it.
@@ -32,8 +34,8 @@ class _Returned(Exception):
 
 
 @triton.constexpr_function
-def _report(real: tl.dtype, parts: int) -> None:
-    raise _Returned(real, parts)
+def _report(parts: tl.tuple) -> None:
+    raise _Returned(*[part.dtype for part in parts])
 
 
 @triton.jit
@@ -41,16 +43,12 @@ def _kernel(CALL: tl.constexpr) -> None:
     arguments: tl.tuple = ()
     for i in tl.static_range(len(CALL.arguments)):
         arguments += (convert(tl.full((2, 2, 2, 2), 1, tl.int32), static(CALL.arguments[i])),)
-    result = CALL.function(*arguments)
-    if isinstance(result, tl.tensor):
-        _report(result.dtype, 1)
-    else:
-        _report(result[0].dtype, len(result))
+    _report(as_parts(CALL.function(*arguments)))
 
 
 @functools.lru_cache(1024)
-def returned_dtype(function: triton.JITFunction, arguments: tuple[torch.dtype, ...]) -> torch.dtype:
-    """A pair counts as a complex number."""
+def returned_dtypes(function: triton.JITFunction, arguments: Dtypes) -> Dtypes:
+    """One for each tensor that it returns."""
     call = _Call(function, tuple(map(Element, arguments)))
     try:
         if INTERPRETED:
@@ -59,13 +57,5 @@ def returned_dtype(function: triton.JITFunction, arguments: tuple[torch.dtype, .
         else:
             triton.compile(ASTSource(_kernel, {"CALL": "constexpr"}, {"CALL": call}), _TARGET)
     except triton.TritonError as error:
-        cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, _Returned):
-            cause = cause.__cause__ or cause.__context__
-        if cause is None:
-            raise
-        real, parts = cause.args
-    if parts > 2:
-        raise TypeError(f"{function.__name__} returns {parts} values, but a map must return one")
-    dtype = _DTYPES.get(real, torch.float32)
-    return dtypes.promote(dtype, torch.complex64) if parts == 2 else dtype
+        return tuple(_DTYPES.get(part, torch.float32) for part in cause_of(error, _Returned).args)
+    raise AssertionError("the kernel reports, or fails to compile")

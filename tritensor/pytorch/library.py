@@ -45,10 +45,10 @@ def _fake(inputs: list[Tensor], text: str) -> list[Tensor]:
     labelling = operation.labelling([tensor.dim() for tensor in inputs])
     results, shapes = _results(operation, inputs), [tensor.shape for tensor in inputs]
     labelling.require_agreement(shapes)
-    shape = labelling.result_shape(shapes)
+    made = (labelling.result_shape(shapes, output) for output in labelling.outputs(len(results)))
     return [
         torch.empty_permuted(shape, operation.layout[::-1], dtype=spec.dtype, device=device)
-        for spec in results
+        for spec, shape in zip(results, made, strict=True)
     ]
 
 

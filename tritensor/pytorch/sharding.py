@@ -1,7 +1,8 @@
 """Runs an operation on DTensors. Only partial states and partial sums cross ranks."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,9 +11,9 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 
 from tritensor.compat.torch_internals import arrived
 from tritensor.core.graph import Apply
-from tritensor.core.labelling import Labelling, Labels
+from tritensor.core.labelling import Labelling, Labels, Output
 from tritensor.core.layout import ceil_div
-from tritensor.core.operation import Operation
+from tritensor.core.operation import Operation, Shards
 from tritensor.core.tensors import TensorSpec
 from tritensor.engine import dispatch
 
@@ -20,22 +21,9 @@ Splits = list[int | None]
 """For each axis of the mesh, the label that is sharded along it."""
 
 
-class _Shards(NamedTuple):
-    whole: tuple[TensorSpec, ...]
-    starts: Mapping[int, int]
-    mesh: DeviceMesh
-    is_reduced: list[bool]
-    """For each axis of the mesh."""
-
-    def gather(self, tensor: Tensor) -> Tensor:
-        return self._combine(tensor[None], Shard(0))
-
-    def add(self, tensor: Tensor) -> Tensor:
-        return self._combine(tensor, Partial())
-
-    def _combine(self, tensor: Tensor, how: Placement) -> Tensor:
-        placements = [how if along else Replicate() for along in self.is_reduced]
-        return arrived(DTensor.from_local(tensor, self.mesh, placements).full_tensor())
+def _combined(mesh: DeviceMesh, is_reduced: list[bool], how: Placement, tensor: Tensor) -> Tensor:
+    placements = [how if along else Replicate() for along in is_reduced]
+    return arrived(DTensor.from_local(tensor, mesh, placements).full_tensor())
 
 
 def run(operation: Operation, inputs: Sequence[Tensor], execute: Apply) -> list[Tensor]:
@@ -53,24 +41,27 @@ def run(operation: Operation, inputs: Sequence[Tensor], execute: Apply) -> list[
         for tensor, labels in zip(inputs, labelling.inputs, strict=True)
     ]
 
-    shape = labelling.result_shape(shapes)
-    operation = operation.laid_out(tuple(reversed(range(len(shape)))))
-    is_reduced = [label is not None and label not in labelling.output for label in splits]
+    operation = operation.laid_out(tuple(reversed(range(len(labelling.output)))))
+    independent = {None, *labelling.output} - {*labelling.spanned}
+    is_reduced = [label not in independent for label in splits]
     if any(is_reduced):
         starts = {label: part.start for label, part in parts.items()}
-        results = operation.across_shards(local, _Shards(whole, starts, mesh, is_reduced), execute)
+        combined = partial(_combined, mesh, is_reduced)
+        shards = Shards(
+            whole, starts, lambda t: combined(Shard(0), t[None]), partial(combined, Partial())
+        )
+        results = operation.across_shards(local, shards, execute)
     else:
         results = execute(operation, local, None)
 
-    placements = [
-        Replicate() if label is None or gone else Shard(labelling.output.index(label))
-        for label, gone in zip(splits, is_reduced, strict=True)
-    ]
-    strides = TensorSpec.dense(shape, torch.bool).strides
-    return [
-        DTensor.from_local(result, mesh, placements, shape=torch.Size(shape), stride=strides)
-        for result in results
-    ]
+    def distributed(result: Tensor, output: Output) -> Tensor:
+        axes = {label: axis for axis, label in enumerate(output) if label is not None}
+        placements = [Shard(axes[label]) if label in axes else Replicate() for label in splits]
+        shape = torch.Size(labelling.result_shape(shapes, output))
+        strides = TensorSpec.dense(shape, torch.bool).strides
+        return DTensor.from_local(result, mesh, placements, shape=shape, stride=strides)
+
+    return [*map(distributed, results, labelling.outputs(len(results)))]
 
 
 def _mesh(inputs: Sequence[Tensor]) -> DeviceMesh:

@@ -7,7 +7,7 @@ differentiated again, fused by a compiler, or applied to complex numbers.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 import triton
@@ -76,7 +76,8 @@ class Slices(Protocol):
 class Derivative(NamedTuple):
     """Of one result by one value, times g: `formula(x, g, *reads)`."""
 
-    formula: Callable[..., Tensor]
+    formula: Callable[..., Any]
+    """Where a map gives a list of values, so does this, for the floats among them."""
     reads: tuple[int | str, ...] = ()
     """Positions among the definition's results, or names from `NUMBERS`."""
     reads_value: bool = True

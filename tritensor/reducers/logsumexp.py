@@ -26,20 +26,25 @@ def _weight(x: tl.tensor, peak: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _fold(values: tl.tensor, indices: tl.tensor, valid: tl.tensor) -> State:
+def fold(values: tl.tensor, indices: tl.tensor, valid: tl.tensor) -> State:
     present = tl.where(valid, values, float("-inf"))
     peak = extreme(present, True)
     return peak, tl.sum(_weight(present, peak), 0)
 
 
 @triton.jit
-def _combine(a: State, b: State) -> State:
+def combine(a: State, b: State) -> State:
     peak = maximum(a[0], b[0])
     weight_a, weight_b = _weight(a[0], peak), _weight(b[0], peak)
     state: tl.tuple = (peak,)
     for part in tl.static_range(1, len(a)):
         state += (a[part] * weight_a + b[part] * weight_b,)
     return state
+
+
+@triton.jit
+def _lift(value: tl.tensor, index: tl.tensor) -> State:
+    return value, tl.full((), 1, value.dtype)
 
 
 @triton.jit
@@ -74,18 +79,23 @@ def _peak_and_sum(state: State, count: tl.tensor) -> tl.tuple:
     return state[0], state[1] if len(state) == 2 else state[1:]
 
 
-def _gradient_of_sum(x: Tensor, g: Tensor | int, peak: Tensor) -> Tensor:
+def gradient_of_sum(x: Tensor, g: Tensor | int, peak: Tensor) -> Tensor:
     """Infinite values share the weight, and values of -inf have none."""
     gap = torch.where((x == peak) & peak.isinf(), torch.where(peak > 0, 0, peak), x - peak)
     return g * torch.exp(gap)
 
 
-def _gradient(x: Tensor, g: Tensor, peak: Tensor, total: Tensor) -> Tensor:
-    return g * (_gradient_of_sum(x, 1, peak) * total.reciprocal())
+def gradient(x: Tensor, g: Tensor, peak: Tensor, total: Tensor) -> Tensor:
+    return g * (gradient_of_sum(x, 1, peak) * total.reciprocal())
 
 
 _REAL = Reducer(
-    identity=(-math.inf, 0), fold=_fold, combine=_combine, finalise=_logarithm, indexed=False
+    identity=(-math.inf, 0),
+    lift=_lift,
+    fold=fold,
+    combine=combine,
+    finalise=_logarithm,
+    indexed=False,
 )
 _COMPLEX = replace(_REAL, identity=(-math.inf, 0, 0), lift=_lift_complex, fold=None)
 
@@ -99,7 +109,7 @@ def _define(request: Request) -> Definition:
         request = request._replace(dtype=request.inexact or torch.float32)
     statistic = request.like_a_sum(_COMPLEX if request.dtype.is_complex else _REAL)
     wide = statistic.value_dtype
-    derivatives = Derivative(_gradient, (1, 2)), None, Derivative(_gradient_of_sum, (1,))
+    derivatives = Derivative(gradient, (1, 2)), None, Derivative(gradient_of_sum, (1,))
     saved = statistic.finishing(_peak_and_sum, wide.to_real(), wide)
     return Definition(statistic, derivatives, (saved,), compares_values=True)
 

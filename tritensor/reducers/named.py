@@ -1,6 +1,19 @@
 """Finds the definitions of a call's statistics."""
 
-from tritensor.reducers import custom, extrema, logsumexp, moments, norms, products, ranking, sums
+import torch
+
+from tritensor.reducers import (
+    custom,
+    entropy,
+    extrema,
+    logsumexp,
+    moments,
+    norms,
+    products,
+    ranking,
+    sequences,
+    sums,
+)
 from tritensor.reducers.definition import BuiltIn, Definition, Request
 from tritensor.reducers.reducer import Reducer
 
@@ -8,7 +21,7 @@ Wanted = tuple[str | Reducer, ...]
 
 BUILT_INS: dict[object, BuiltIn] = {
     name: built_in
-    for module in (sums, products, extrema, moments, norms, logsumexp, ranking)
+    for module in (sums, products, extrema, moments, norms, logsumexp, entropy, ranking, sequences)
     for name, built_in in module.BUILT_INS.items()
 }
 PAIRS: dict[object, tuple[str, str]] = {
@@ -16,6 +29,12 @@ PAIRS: dict[object, tuple[str, str]] = {
     "var_mean": ("var", "mean"),
     "std_mean": ("std", "mean"),
 }
+
+
+RESULT_COUNTS: dict[object, int] = {
+    name: len(built_in.define(Request(str(name), torch.float32)).statistic.result_dtypes)
+    for name, built_in in BUILT_INS.items()
+} | dict.fromkeys(PAIRS, 2)
 
 
 def unpaired(wanted: Wanted) -> Wanted:

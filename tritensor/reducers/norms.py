@@ -13,6 +13,7 @@ from torch import Tensor
 from tritensor.core import dtypes
 from tritensor.jit.arithmetic import (
     binade,
+    divide,
     extreme,
     ldexp,
     log2_ratio,
@@ -222,7 +223,23 @@ def _define_root_of_sum(request: Request) -> Definition:
     return Definition(root, (derivative, derivative), (root.finishing(_root, root.value_dtype),))
 
 
+@triton.jit
+def _root_mean_square(state: State, count: tl.tensor) -> tl.tensor:
+    return square_root(divide(state[1], count)) * state[0]
+
+
+def _gradient_of_root_mean_square(x: Tensor, g: Tensor, root: Tensor, count: Tensor) -> Tensor:
+    return formulas.evenly(g, count) * formulas.over(x, torch.where(root == 0, math.inf, root))
+
+
+def _define_root_mean_square(request: Request) -> Definition:
+    root = request.like_a_sum(replace(_EUCLIDEAN, finalise=_root_mean_square))
+    derivative = Derivative(_gradient_of_root_mean_square, (0, "count"))
+    return Definition(replace(root, prepare=magnitude), (derivative,))
+
+
 BUILT_INS = {
     "vector_norm": BuiltIn(_define, "ord", widened_by_autocast_on=("cuda",)),
+    "root mean square": BuiltIn(_define_root_mean_square),
     "root of sum": BuiltIn(_define_root_of_sum),
 }

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
+import triton
+import triton.language as tl
 
 from tritensor.compat import torch_internals
 from tritensor.core import dtypes
@@ -32,6 +34,16 @@ class Numbers(NamedTuple):
             return bits(getattr(self, statistic.parameter))
 
         return Parameters(**{s.parameter: argument(s) for s in statistics if s.parameter})
+
+    def for_formulas(self) -> tuple[Integer, Integer]:
+        return bits(self.correction), bits(self.order)
+
+
+@triton.jit
+def as_floats(numbers: tl.tuple, ELEMENT: tl.constexpr) -> tl.tuple:
+    """In a kernel, what `for_formulas` gave."""
+    correction, order = [n.to(tl.float64, bitcast=True).to(ELEMENT.working) for n in numbers]
+    return correction, order
 
 
 def bits(number: float, dtype: torch.dtype = torch.float64) -> Integer:

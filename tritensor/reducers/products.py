@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tritensor.core import dtypes
 from tritensor.jit.arithmetic import frexp, is_infinite, ldexp, magnitude, multiply, sign
-from tritensor.jit.elements import Value
+from tritensor.jit.elements import Value, as_parts, as_value
 from tritensor.jit.folding import reduce_parts
 from tritensor.reducers import formulas, sums
 from tritensor.reducers.definition import BuiltIn, Definition, Derivative, Request, Slices
@@ -23,31 +23,15 @@ _EXPONENT_LIMIT = tl.constexpr(2**20)  # Beyond any float's, and well within int
 
 
 @triton.jit
-def _as_value(parts: tl.tuple) -> Value:
-    if len(parts) == 1:
-        return parts[0]
-    else:
-        return parts
-
-
-@triton.jit
-def _as_parts(value: Value) -> tl.tuple:
-    if isinstance(value, tl.tensor):
-        return (value,)
-    else:
-        return value
-
-
-@triton.jit
 def _multiply_parts(a: tl.tuple, b: tl.tuple, _: tl.constexpr) -> tl.tuple:
-    return _as_parts(multiply(_as_value(a), _as_value(b)))
+    return as_parts(multiply(as_value(a), as_value(b)))
 
 
 @triton.jit
 def _product(parts: tl.tuple, AXIS: tl.constexpr) -> tl.tuple:
     """The product of mantissas along an axis, and the sum of their exponents."""
-    mantissas, exponents = frexp(_as_value(parts))
-    return reduce_parts(_as_parts(mantissas), AXIS, _multiply_parts, 0), tl.sum(exponents, AXIS)
+    mantissas, exponents = frexp(as_value(parts))
+    return reduce_parts(as_parts(mantissas), AXIS, _multiply_parts, 0), tl.sum(exponents, AXIS)
 
 
 @triton.jit
@@ -60,7 +44,7 @@ def _in_groups(part: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _fold(values: Value, indices: tl.tensor, valid: tl.tensor) -> State:
-    parts = _as_parts(values)
+    parts = as_parts(values)
     present: tl.tuple = ()
     for i in tl.static_range(len(parts)):
         present += (_in_groups(tl.where(valid, parts[i], 1 - i)),)
@@ -70,20 +54,30 @@ def _fold(values: Value, indices: tl.tensor, valid: tl.tensor) -> State:
 
 
 @triton.jit
+def _lift(value: Value, index: tl.tensor) -> State:
+    mantissa, exponent = frexp(value)
+    return as_parts(mantissa) + (exponent,)
+
+
+@triton.jit
 def _combine(a: State, b: State) -> State:
-    mantissa, exponent = frexp(multiply(_as_value(a[:-1]), _as_value(b[:-1])))
-    return _as_parts(mantissa) + (a[-1] + b[-1] + exponent,)
+    mantissa, exponent = frexp(multiply(as_value(a[:-1]), as_value(b[:-1])))
+    return as_parts(mantissa) + (a[-1] + b[-1] + exponent,)
 
 
 @triton.jit
 def _value(state: State, count: tl.tensor) -> Value:
-    return _as_value([ldexp(part, state[-1]) for part in state[:-1]])
+    return as_value([ldexp(part, state[-1]) for part in state[:-1]])
 
 
 @triton.jit
 def _mantissa_and_exponent(state: State, count: tl.tensor) -> tl.tuple:
-    exponent = tl.minimum(tl.maximum(state[-1], -_EXPONENT_LIMIT), _EXPONENT_LIMIT)
-    return _as_value(state[:-1]), exponent
+    return as_value(state[:-1]), bounded(state[-1])
+
+
+@triton.jit
+def bounded(exponent: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum(exponent, -_EXPONENT_LIMIT), _EXPONENT_LIMIT)
 
 
 def _regular_factor(x: Tensor) -> Tensor:
@@ -169,6 +163,7 @@ def _define(request: Request) -> Definition:
     one = (1, 0) if request.dtype.is_complex else (1,)
     reducer = Reducer(
         identity=(*one, 0),
+        lift=_lift,
         fold=_fold,
         combine=_combine,
         finalise=_value,

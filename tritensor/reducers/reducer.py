@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from tritensor.core import dtypes
+from tritensor.core.layout import ceil_div
 from tritensor.jit.elements import Element, Value
 from tritensor.jit.pinning import HoldsFunctions
 from tritensor.jit.static import Static
@@ -44,7 +45,8 @@ class Reducer(HoldsFunctions):
     Args:
         identity: The state of no values: a number, or a tuple of them. In an integer part, an
             infinity stands for the dtype's limit.
-        combine: `combine(a, b)` merges two states. It must be associative and commutative.
+        combine: `combine(a, b)` merges two states. It must be associative, and commutative too
+            unless it serves `tritensor.scan` alone.
         lift: `lift(value, index)` is the state of one value; by default the value itself. The
             index counts row-major within the reduced axes.
         finalise: `finalise(state, count)` is the result; by default the state itself.
@@ -161,6 +163,11 @@ class Statistic(Static):
         return isinstance(self.reducer.identity, tuple)
 
     @property
+    def lifts(self) -> bool:
+        """Whether a lone value's state needs no fold."""
+        return self.reducer.fold is None or self.reducer.lift.__name__ != _the_value.__name__
+
+    @property
     def counts(self) -> bool:
         """Whether results differ in their number of values, so that a last part counts them."""
         return self.masked or self.skips_nan
@@ -174,6 +181,10 @@ class Statistic(Static):
         }
         settled = tuple(d if isinstance(d, torch.dtype) else implied[d] for d in declared)
         return settled + (self.index_dtype,) * self.counts
+
+    @property
+    def words(self) -> int:
+        return sum(ceil_div(dtype.itemsize, 4) for dtype in self.part_dtypes)
 
     @property
     def part_types(self) -> tuple[tl.dtype, ...]:

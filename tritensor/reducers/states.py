@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 
 from tritensor.core import dtypes
-from tritensor.jit.elements import Value, convert, negate
-from tritensor.jit.folding import count_true, reduce_parts
+from tritensor.jit.elements import Value, as_parts, as_value, convert, negate
+from tritensor.jit.folding import count_true, either, place_along, reduce_parts
 from tritensor.jit.results import Outputs, store_results
 from tritensor.jit.static import Static, static
 from tritensor.reducers.reducer import Parameters, State, Statistic
@@ -33,10 +33,15 @@ class Job(Static):
         return dtypes.STORAGE[self.statistics[0].index_dtype]
 
     @property
+    def state_words(self) -> int:
+        """How many words of 32 bits hold all parts."""
+        return sum(statistic.words for statistic in self.statistics)
+
+    @property
     def first_parts(self) -> tuple[int, ...]:
-        """Where each statistic starts when all parts are listed in a row."""
+        """Where each statistic starts when all parts are listed in a row, and where they end."""
         sizes = [len(statistic.part_dtypes) for statistic in self.statistics]
-        return tuple(sum(sizes[:i]) for i in range(len(sizes)))
+        return tuple(sum(sizes[:i]) for i in range(len(sizes) + 1))
 
 
 @triton.jit
@@ -75,8 +80,8 @@ def _update(
     parts: tl.tuple, values: tl.tensor, indices: tl.tuple, valid: tl.tensor, STATISTIC: tl.constexpr
 ) -> tl.tuple:
     values = convert(values, static(STATISTIC.value_element))
-    state = STATISTIC.update(_as_state(parts, STATISTIC), values, indices, valid)
-    return _as_parts(state, parts[-1] + count_true(valid, values), STATISTIC)
+    state = STATISTIC.update(_state_of(parts, STATISTIC), values, indices, valid)
+    return _parts_of(state, parts[-1] + count_true(valid, values), STATISTIC)
 
 
 @triton.jit
@@ -92,9 +97,7 @@ def reduce_states(
     for i in tl.static_range(len(JOB.statistics)):
         parts = states[i]
         if ACROSS_WARPS and len(parts) > 1 and not JOB.statistics[i].picks_index:
-            lanes = tl.arange(0, parts[0].shape[AXIS])[:, None]
-            lanes = tl.expand_dims(lanes, 0) if AXIS else lanes
-            numbered = parts + (tl.broadcast_to(lanes, parts[0].shape),)
+            numbered = parts + (place_along(parts[0], AXIS),)
             reduced += (reduce_parts(numbered, AXIS, _combine_in_order, JOB.statistics[i])[:-1],)
         else:
             reduced += (reduce_parts(parts, AXIS, combine, JOB.statistics[i]),)
@@ -104,11 +107,7 @@ def reduce_states(
 @triton.jit
 def _combine_in_order(a: tl.tuple, b: tl.tuple, STATISTIC: tl.constexpr) -> tl.tuple:
     """Each state's last part is its first lane."""
-    earlier: tl.tuple = ()
-    later: tl.tuple = ()
-    for i in tl.static_range(len(a) - 1):
-        earlier += (tl.where(a[-1] < b[-1], a[i], b[i]),)
-        later += (tl.where(a[-1] < b[-1], b[i], a[i]),)
+    earlier, later = either(a[-1] < b[-1], a[:-1], b[:-1]), either(a[-1] < b[-1], b[:-1], a[:-1])
     return combine(earlier, later, STATISTIC) + (tl.minimum(a[-1], b[-1]),)
 
 
@@ -157,13 +156,40 @@ def results_of(
 ) -> tl.tuple:
     values: tl.tuple = ()
     if JOB.is_partial:
-        for i in tl.static_range(len(states)):
-            for part in tl.static_range(len(states[i])):
-                values += (states[i][part],)
+        values += in_a_row(states)
     else:
         for i in tl.static_range(len(JOB.finishers)):
             values += _finalise(states[JOB.sources[i]], count, parameters, static(JOB.finishers[i]))
     return values
+
+
+@triton.jit
+def in_a_row(states: tl.tuple) -> tl.tuple:
+    """The parts of all statistics."""
+    parts: tl.tuple = ()
+    for i in tl.static_range(len(states)):
+        for part in tl.static_range(len(states[i])):
+            parts += (states[i][part],)
+    return parts
+
+
+@triton.jit
+def by_statistic(parts: tl.tuple, JOB: tl.constexpr) -> tl.tuple:
+    """The inverse of `in_a_row`."""
+    states: tl.tuple = ()
+    for i in tl.static_range(len(JOB.statistics)):
+        states += (parts[JOB.first_parts[i] : JOB.first_parts[i + 1]],)
+    return states
+
+
+@triton.jit
+def combine_rows(a: tl.tuple, b: tl.tuple, JOB: tl.constexpr) -> tl.tuple:
+    """`combine` for the parts of all statistics in a row."""
+    earlier, later = by_statistic(a, JOB), by_statistic(b, JOB)
+    parts: tl.tuple = ()
+    for i in tl.static_range(len(JOB.statistics)):
+        parts += combine(earlier[i], later[i], static(JOB.statistics[i]))
+    return parts
 
 
 @triton.jit
@@ -179,17 +205,8 @@ def identity(SHAPE: tl.constexpr, STATISTIC: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def combine(a: tl.tuple, b: tl.tuple, STATISTIC: tl.constexpr) -> tl.tuple:
-    state = STATISTIC.reducer.combine(_as_state(a, STATISTIC), _as_state(b, STATISTIC))
-    return _as_parts(state, a[-1] + b[-1], STATISTIC)
-
-
-@triton.jit
-def only_valid(parts: tl.tuple, valid: tl.tensor, STATISTIC: tl.constexpr) -> tl.tuple:
-    nothing = identity((), STATISTIC)
-    kept: tl.tuple = ()
-    for i in tl.static_range(len(parts)):
-        kept += (tl.where(valid, parts[i], nothing[i]),)
-    return kept
+    state = STATISTIC.reducer.combine(_state_of(a, STATISTIC), _state_of(b, STATISTIC))
+    return _parts_of(state, a[-1] + b[-1], STATISTIC)
 
 
 @triton.jit
@@ -200,16 +217,11 @@ def _fold(
     parameters: Parameters,
     STATISTIC: tl.constexpr,
 ) -> tl.tuple:
-    if STATISTIC.skips_nan:
-        valid &= ~_is_nan(values)
-    if STATISTIC.prepare is not None:
-        values = STATISTIC.prepare(values)
-    values = convert(values, static(STATISTIC.value_element))
+    values, valid = _prepared(values, valid, STATISTIC)
     origin, steps = indices
     if STATISTIC.reducer.fold is None:
-        state = STATISTIC.reducer.lift(values, origin + steps)
-        parts = _as_parts(state, valid.to(tl.int32), STATISTIC)
-        return reduce_parts(only_valid(parts, valid, STATISTIC), 0, combine, STATISTIC)
+        parts = _lifted(values, origin + steps, valid, STATISTIC)
+        return reduce_parts(parts, 0, combine, STATISTIC)
     else:
         if not STATISTIC.picks_index:
             steps += origin
@@ -221,7 +233,51 @@ def _fold(
             best, step = state
             state = best, tl.where(step == STATISTIC.identities[1], step, origin + step)
         count = count_true(valid, values if isinstance(values, tl.tensor) else values[0])
-        return _as_parts(state, count, STATISTIC)
+        return _parts_of(state, count, STATISTIC)
+
+
+@triton.jit
+def lift(
+    values: Value,
+    indices: tl.tensor,
+    valid: tl.tensor,
+    parameters: Parameters,
+    STATISTIC: tl.constexpr,
+) -> tl.tuple:
+    """The state of each value alone."""
+    if STATISTIC.lifts:
+        values, valid = _prepared(values, valid, STATISTIC)
+        return _lifted(values, indices, valid, STATISTIC)
+    else:
+        alone = as_value([tl.expand_dims(part, 0) for part in as_parts(values)])
+        indices, valid = tl.expand_dims(indices, 0), tl.expand_dims(valid, 0)
+        return _fold(alone, (tl.zeros((), tl.int32), indices), valid, parameters, STATISTIC)
+
+
+@triton.jit
+def _lifted(
+    values: Value, indices: tl.tensor, valid: tl.tensor, STATISTIC: tl.constexpr
+) -> tl.tuple:
+    parts = _parts_of(STATISTIC.reducer.lift(values, indices), valid.to(tl.int32), STATISTIC)
+    return either(valid, parts, identity((), STATISTIC))
+
+
+@triton.jit
+def _prepared(values: Value, valid: tl.tensor, STATISTIC: tl.constexpr) -> tl.tuple:
+    if STATISTIC.skips_nan:
+        valid &= ~_is_nan(values)
+    if STATISTIC.prepare is not None:
+        values = STATISTIC.prepare(values)
+    if _is_one_value(values, STATISTIC):
+        values = convert(values, static(STATISTIC.value_element))
+    return values, valid
+
+
+@triton.constexpr_function
+def _is_one_value(values: Value, statistic: Statistic) -> bool:
+    """Several values reach a reducer as they are, in a tuple."""
+    is_complex = statistic.value_dtype.is_complex
+    return isinstance(values, tl.tensor) or (is_complex and isinstance(values[0], tl.tensor))
 
 
 @triton.jit
@@ -235,7 +291,7 @@ def _finalise(
         lifted = (tl.broadcast(initial, parts[0])[0],) + identity((), STATISTIC)[1:]
         parts = combine(parts, lifted, STATISTIC)
         count += 1
-    state = _as_state(parts, STATISTIC)
+    state = _state_of(parts, STATISTIC)
     if STATISTIC.parameter == "correction":
         results = STATISTIC.reducer.finalise(state, count, _float64(parameters.correction))
     elif STATISTIC.parameter == "order":
@@ -259,7 +315,7 @@ def _float64(bits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _as_state(parts: tl.tuple, STATISTIC: tl.constexpr) -> State:
+def _state_of(parts: tl.tuple, STATISTIC: tl.constexpr) -> State:
     if STATISTIC.is_tuple:
         return parts[: STATISTIC.size]
     else:
@@ -267,7 +323,7 @@ def _as_state(parts: tl.tuple, STATISTIC: tl.constexpr) -> State:
 
 
 @triton.jit
-def _as_parts(state: State, count: tl.tensor, STATISTIC: tl.constexpr) -> tl.tuple:
+def _parts_of(state: State, count: tl.tensor, STATISTIC: tl.constexpr) -> tl.tuple:
     if not STATISTIC.is_tuple:
         state = (state,)
     tl.static_assert(

@@ -1,5 +1,6 @@
 """Sums, means and counts."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from tritensor.core import dtypes
 from tritensor.jit.arithmetic import divide, is_nonzero
-from tritensor.jit.elements import Value
+from tritensor.jit.elements import Value, as_value
 from tritensor.reducers import moments
 from tritensor.reducers.definition import BuiltIn, Definition, Derivative, Request
 from tritensor.reducers.reducer import Reducer, State, Statistic
@@ -89,6 +90,45 @@ COMPLEX_MEAN = replace(MEAN, identity=(0,) * 4)
 NARROW_MEAN = replace(SUM, finalise=_mean)
 
 
+@triton.jit
+def _each_total(totals: State, count: tl.tensor) -> Value:
+    return as_value(totals)
+
+
+def several(results: tuple[torch.dtype, ...]) -> Reducer:
+    """Adds up each of a map's several values."""
+    return replace(SUM, identity=(0,) * len(results), finalise=_each_total, result_dtypes=results)
+
+
+@triton.jit
+def _ratio(totals: State, count: tl.tensor) -> tl.tensor:
+    return divide(totals[0], totals[1])
+
+
+def _gradient_of_ratio(
+    values: list[Tensor], g: Tensor, above: Tensor, below: Tensor
+) -> list[Tensor]:
+    """Terms that all have no weight get no gradient."""
+    share = g / below.where(below != 0, math.inf)
+    return [share, -share * above / below.where(below != 0, 1)]
+
+
+def _gradient_of_numerator(values: list[Tensor], g: Tensor) -> list[Tensor]:
+    return [g, torch.zeros_like(g)]
+
+
+def _gradient_of_denominator(values: list[Tensor], g: Tensor) -> list[Tensor]:
+    return [torch.zeros_like(g), g]
+
+
+def _define_ratio(request: Request) -> Definition:
+    """Of two values, as in a weighted mean."""
+    ratio = request.like_a_sum(replace(SUM, identity=(0, 0), finalise=_ratio))
+    formulas = _gradient_of_numerator, _gradient_of_denominator
+    derivatives = Derivative(_gradient_of_ratio, (1, 2)), *map(Derivative, formulas)
+    return Definition(ratio, derivatives, (ratio.finishing(_each_total, *[ratio.value_dtype] * 2),))
+
+
 def gradient_of_sum(x: Tensor, g: Tensor) -> Tensor:
     return g
 
@@ -123,6 +163,7 @@ def _define_mean(request: Request) -> Definition:
 BUILT_INS = {
     "sum": BuiltIn(_define_sum, computes_in_out_dtype=True, widened_by_autocast_on=("cuda",)),
     "mean": BuiltIn(_define_mean, computes_in_out_dtype=True),
+    "ratio of sums": BuiltIn(_define_ratio),
     "count_nonzero": BuiltIn(lambda request: Definition(count_of_nonzeros(request))),
 }
 BUILT_INS |= {f"nan{name}": BUILT_INS[name].skipping_nan() for name in ("sum", "mean")}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -34,7 +35,10 @@ def run(launch: Launch, tensors: Sequence[Tensor]) -> None:
 
     # NumPy warns of the infs and NaNs that a GPU makes silently, in padding too.
     with warnings.catch_warnings(action="ignore"):
-        launch.kernel[launch.grid](*signatures.map_arguments(argument, launch))
+        try:
+            launch.kernel[launch.grid](*signatures.map_arguments(argument, launch))
+        except triton.TritonError as error:
+            raise triton_internals.cause_of(error, triton_internals.OutOfRangeError) from None
 
 
 def _scalar(leaf: Pointer | Integer, value: int, storage: str) -> tl.tensor:

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 import torch
 
 from tritensor.core import dtypes
-from tritensor.tools.cases import Case, ContractionCase, ReductionCase
+from tritensor.ops.write_back.planning import MOST_TOTALLED
+from tritensor.tools.cases import ContractionCase, ReductionCase
+from tritensor.tools.slice_cases import Case, SliceCase, WeightGradientCase
 
 _MIB = 2**20
 
@@ -40,9 +42,12 @@ _DEPTHS = (32, 112, 480, 3968, 63488)
 _OPERAND_BYTES = (4 * _MIB, 512 * _MIB)
 _MAX_PRODUCTS = 2**37
 
+_SLICE_FUNCTIONS = ("cumsum", "logcumsumexp", "linear_recurrence", "softmax", "layer_norm")
+_SLICE_LENGTHS = (64, 960, 7680, 122880, 2**22)
+
 
 def cases() -> list[Case]:
-    return [*_reductions(), *_contractions()]
+    return [*_reductions(), *_contractions(), *_slices()]
 
 
 def _reductions() -> Iterator[Case]:
@@ -56,6 +61,20 @@ def _reductions() -> Iterator[Case]:
         for shape, dim in layouts:
             name = f"{op}-{dtypes.name(dtype)}-{'x'.join(map(str, shape))}"
             yield ReductionCase(name, "bucket", op, shape, (dim,), dtype)
+
+
+def _slices() -> Iterator[Case]:
+    kinds = itertools.product((torch.bfloat16, torch.float32), _SLICE_LENGTHS)
+    for dtype, length in kinds:
+        slices = _INPUT_BYTES[-1] // 2 // dtype.itemsize // length // 2 * 2
+        layouts = [((slices, length), 1), ((length, slices // 8 * 8 or slices), 0)]
+        for op, (shape, dim) in itertools.product(_SLICE_FUNCTIONS, layouts):
+            if dim or op != "layer_norm":
+                name = f"{op}-{dtypes.name(dtype)}-{'x'.join(map(str, shape))}"
+                yield SliceCase(name, "bucket", op, shape, dim, dtype)
+        if length <= MOST_TOTALLED:
+            name = f"rms_norm's gradients-{dtypes.name(dtype)}-{slices}x{length}"
+            yield WeightGradientCase(name, "bucket", "rms_norm", (slices, length), 1, dtype)
 
 
 def _contractions() -> Iterator[Case]:

@@ -47,7 +47,7 @@ def admits(expected: Sequence[Expectation], results: Results) -> bool:
     return all(one.admits(result) for one, result in zip(expected, as_tuple(results), strict=True))
 
 
-def _expect(reference: Tensor, scale: Tensor, relative: float, dtype: torch.dtype) -> Expectation:
+def expect(reference: Tensor, scale: Tensor, relative: float, dtype: torch.dtype) -> Expectation:
     """Allows `relative` of the scale for the arithmetic, and one rounding to `dtype`."""
     if dtypes.is_integral(reference.dtype) or dtypes.is_integral(dtype):
         one = torch.ones((), device=reference.device)
@@ -61,9 +61,7 @@ def _widen(tensor: Tensor) -> Tensor:
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
-def _laid_out(
-    shape: Sequence[int], layout: str, dtype: torch.dtype, device: torch.device
-) -> Tensor:
+def laid_out(shape: Sequence[int], layout: str, dtype: torch.dtype, device: torch.device) -> Tensor:
     def empty(*shape: int) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=device)
 
@@ -79,7 +77,7 @@ def _laid_out(
     raise ValueError(f"unknown layout {layout!r}")
 
 
-def _fill(tensor: Tensor, op: str) -> Tensor:
+def fill(tensor: Tensor, op: str) -> Tensor:
     """Random values, but none that would let `any` or `all` stop early or `prod` overflow."""
     if tensor.is_meta:
         return tensor
@@ -104,7 +102,7 @@ class ReductionCase:
     layout: str = "contiguous"
 
     def inputs(self, device: torch.device) -> list[Tensor]:
-        return [_fill(_laid_out(self.shape, self.layout, self.dtype, device), self.op)]
+        return [fill(laid_out(self.shape, self.layout, self.dtype, device), self.op)]
 
     def call(self, *inputs: Tensor) -> Results:
         names = self.op.replace("norm", "vector_norm").split("+")
@@ -126,7 +124,7 @@ class ReductionCase:
             scale = torch.linalg.vector_norm(wide, dim=self.dim) / (count if op == "mean" else 1)
         roundings = 0 if op in ("amax", "amin") else 64 * (math.sqrt(count) if op == "prod" else 1)
         epsilon = torch.finfo(wide.dtype if wide.dtype == self.dtype else torch.float32).eps
-        return _expect(reference, scale, roundings * epsilon, self.dtype)
+        return expect(reference, scale, roundings * epsilon, self.dtype)
 
     def _torch_function(self, op: str) -> Callable[[Tensor], Tensor]:
         function: Any = torch.linalg.vector_norm if op == "norm" else getattr(torch, op)
@@ -156,7 +154,7 @@ class ContractionCase:
     def inputs(self, device: torch.device) -> list[Tensor]:
         layouts = iter(self.layouts)
         return [
-            _fill(_laid_out(shape, next(layouts, "contiguous"), self.dtype, device), "einsum")
+            fill(laid_out(shape, next(layouts, "contiguous"), self.dtype, device), "einsum")
             for shape in self.shapes()[:-1]
         ]
 
@@ -171,11 +169,8 @@ class ContractionCase:
     def expect(self, *inputs: Tensor) -> list[Expectation]:
         reference = torch.einsum(self.equation, *map(_widen, inputs))
         if dtypes.is_integral(self.dtype):
-            return [_expect(reference.long().to(self.dtype), reference, 0, self.dtype)]
+            return [expect(reference.long().to(self.dtype), reference, 0, self.dtype)]
         scale = torch.einsum(self.equation, *(_widen(tensor).abs() for tensor in inputs))
         relative = {2: 2.0**-18, 4: 2.0**-20, 8: 2.0**-48}[self.dtype.to_real().itemsize]
         relative += torch.finfo(self.dtype).eps * (len(inputs) - 2)  # Intermediates are rounded.
-        return [_expect(reference, scale, relative, self.dtype)]
-
-
-Case = ReductionCase | ContractionCase
+        return [expect(reference, scale, relative, self.dtype)]

@@ -1,11 +1,12 @@
-"""Runs each of the four kernels once and checks it against torch."""
+"""Runs each of the main kernels once and checks it against torch."""
 
 import torch
 
 from tritensor.core.device import INTERPRETED
 from tritensor.engine.explaining import explain
 from tritensor.tools import cases, timing
-from tritensor.tools.cases import Case, ContractionCase, ReductionCase
+from tritensor.tools.cases import ContractionCase, ReductionCase
+from tritensor.tools.slice_cases import Case, SliceCase
 
 
 def _cases(side: int, edge: int) -> list[Case]:
@@ -16,6 +17,8 @@ def _cases(side: int, edge: int) -> list[Case]:
         ReductionCase("logsumexp(x, 1)", "", "logsumexp", square, (1,), torch.bfloat16),
         ReductionCase("var(x, 0)", "", "var", square, (0,), torch.float16),
         ContractionCase("einsum('adb,cd->cba')", "", "adb,cd->cba", sizes, torch.float32),
+        SliceCase("softmax(x, 0)", "", "softmax", square, 0, torch.bfloat16),
+        SliceCase("cumsum(x, 0)", "", "cumsum", square, 0, torch.float32),
     ]
 
 

@@ -21,7 +21,7 @@ from tritensor.engine.explaining import problems_of
 from tritensor.engine.planning import Plan, make_plan
 from tritensor.runtime import compiler, signatures
 from tritensor.tools import cases, timing, trials
-from tritensor.tools.cases import Case
+from tritensor.tools.slice_cases import Case
 
 
 class Outcome(NamedTuple):

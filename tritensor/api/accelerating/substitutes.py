@@ -9,9 +9,11 @@ import torch
 import triton
 from torch import Tensor
 
-from tritensor.api import contractions, distances
+from tritensor.api import contractions, distances, scans
+from tritensor.api.accelerating import normalisations
 from tritensor.api.reductions import extrema, spreads, sums
 from tritensor.core import dtypes
+from tritensor.core.device import INTERPRETED
 from tritensor.core.tensors import Layout
 from tritensor.jit.arithmetic import add, multiply
 from tritensor.jit.elements import Value
@@ -23,6 +25,7 @@ Signature = tuple[Any, ...]
 _INEXACT = frozenset(
     (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128)
 )
+_FLOATS = frozenset(dtype for dtype in _INEXACT if dtype.is_floating_point)
 _WIDE_FLOATS = frozenset((torch.float32, torch.float64))
 _NUMBERS = _INEXACT | {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 
@@ -49,6 +52,9 @@ class Substitute:
             self.overload.partition(".")[0]
             .removeprefix("linalg_")
             .strip("_")
+            .removeprefix("native_")
+            .removeprefix("fused_")
+            .removesuffix("_data")
             .removesuffix("_forward")
         )
 
@@ -135,6 +141,29 @@ def _blas(equation: str, plain: str, added: str) -> list[Substitute]:
     ]
 
 
+def _with_backward(
+    function: Any, backward: Any, overload: str, suffix: str = ""
+) -> list[Substitute]:
+    """A backward operator's first argument is the gradient, which has the input's shape."""
+    return [
+        *_reduction(function, overload, dtypes=_FLOATS),
+        *_reduction(backward, f"{overload}_backward{suffix}", dtypes=_FLOATS),
+    ]
+
+
+def _softmax(name: str) -> list[Substitute]:
+    forward = functools.partial(normalisations.softmax, name)
+    backward = functools.partial(normalisations.softmax_backward, name)
+    return _with_backward(forward, backward, f"_{name}", "_data")
+
+
+def _scan(function: Callable[..., Any], **fields: Any) -> list[Substitute]:
+    return _reduction(normalisations.of_contiguous(function), function.__name__, **fields)
+
+
+_RMS_NORM = _with_backward(
+    normalisations.rms_norm, normalisations.rms_norm_backward, "_fused_rms_norm"
+)
 SUBSTITUTES = {
     substitute.overload: substitute
     for substitute in (
@@ -167,5 +196,19 @@ SUBSTITUTES = {
         *_reduction(spreads.std_mean, "std_mean.correction"),
         *_reduction(spreads.vector_norm, "linalg_vector_norm"),
         *_reduction(_norm, "norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype"),
+        *_softmax("softmax"),
+        *_softmax("log_softmax"),
+        *_with_backward(
+            normalisations.layer_norm, normalisations.layer_norm_backward, "native_layer_norm"
+        ),
+        *_with_backward(
+            normalisations.group_norm, normalisations.group_norm_backward, "native_group_norm"
+        ),
+        *_RMS_NORM * (not INTERPRETED),  # torch has these kernels on a GPU alone.
+        *_scan(scans.cumsum),
+        *_scan(scans.cumprod),
+        *_scan(scans.logcumsumexp, dtypes=_INEXACT),
+        *_scan(scans.cummax),
+        *_scan(scans.cummin),
     )
 }

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from tritensor.api.docstrings import with_arguments
+from tritensor.api.functions import Applied
 from tritensor.core import scalars
 from tritensor.ops.reduce.call import ReductionCall
+from tritensor.ops.write_back.call import ApplyCall
 from tritensor.pytorch.routing import call, constant
 from tritensor.reducers import named
 from tritensor.reducers.reducer import Reducer
@@ -49,6 +51,7 @@ def run(
     axis: Dim,
     keepdims: bool | None,
     *others: Any,
+    applied: Applied | None = None,
 ) -> Sequence[Tensor]:
     """`others` are the later fields of `ReductionCall`."""
     if axis is not None:
@@ -59,19 +62,40 @@ def run(
         dim = checked_dim(dim, statistics)
     if where is not None:
         inputs += (where,)
-    if out is not None and isinstance(out, Tensor) and statistics[0] in _IN_OUT_DTYPE:
+    if (
+        out is not None
+        and isinstance(out, Tensor)
+        and statistics[0] in _IN_OUT_DTYPE
+        and not applied
+    ):
         dtype = dtype or out.dtype
     keeps = bool(keepdim if keepdims is None else keepdims)
     arguments = statistics, dim, keeps, dtype, where is not None, *others
+    if applied is not None:
+        fields = arguments, len(inputs), applied.function, applied.python_numbers
+        return call(ApplyCall, fields, inputs + applied.inputs, out)
     return call(ReductionCall, arguments, inputs, out)
 
 
 def wanted(statistics: Any) -> named.Wanted:
     """As they stand among a call's arguments."""
+    return tuple([one if isinstance(one, str) else constant(one) for one in _listed(statistics)])
+
+
+def result_count(statistics: Statistics) -> int:
+    """An unknown name counts as one, and is refused later."""
+    counts = [
+        len(one.result_dtypes) if isinstance(one, Reducer) else named.RESULT_COUNTS.get(one, 1)
+        for one in _listed(statistics)
+    ]
+    return sum(counts)
+
+
+def _listed(statistics: Any) -> Sequence[Any]:
     listed = statistics if isinstance(statistics, list | tuple) else [statistics]
     if not listed:
         raise ValueError("reduce needs at least one statistic")
-    return tuple([one if isinstance(one, str) else constant(one) for one in listed])
+    return listed
 
 
 def as_returned(results: Sequence[Tensor], statistics: Statistics) -> Tensor | tuple[Tensor, ...]:

@@ -17,6 +17,7 @@ from torch import Tensor
 from tritensor.compat.decomposing import Decomposer, Undecomposable
 from tritensor.core import dtypes
 from tritensor.jit.elements import Element
+from tritensor.jit.returns import returned_dtypes
 from tritensor.jit.tracing import primitives
 
 _SHAPE = (2,)  # With no axes, a tensor would not count in torch's choice of a result's dtype.
@@ -30,7 +31,7 @@ _SHORT_POWERS = (0, 1, 2, 3, 4)
 class Lowered(NamedTuple):
     function: triton.JITFunction
     dtype: torch.dtype
-    """Of its result, or of the first of several."""
+    """Of its result, or the common one of several."""
 
 
 @functools.lru_cache(4096)
@@ -52,10 +53,13 @@ def is_lowering() -> bool:
 def call_jit(
     function: triton.JITFunction,
     arguments: Sequence[Tensor | tuple[Tensor, ...]],
-    dtype: torch.dtype,
+    dtype: torch.dtype | None = None,
     position: int | None = None,
 ) -> Tensor:
     """While lowering: its result on tiles of one shape, or the one at `position` of several."""
+    if dtype is None:
+        given = (dtypes.working(tensor.dtype) for tensor in arguments if isinstance(tensor, Tensor))
+        dtype = returned_dtypes(function, tuple(given))[0]
     return _thread.writer.call_jit(function, arguments, dtype, position)
 
 
@@ -77,7 +81,8 @@ def _lower(function: Any, inputs: tuple[torch.dtype, ...]) -> Lowered:
         return Lowered(writer.finish(returned), results.dtype)
     if not isinstance(results, list):
         raise TypeError(f"{function.name} must return one tensor")
-    return Lowered(writer.finish(f"({', '.join(map(writer.working, results))},)"), results[0].dtype)
+    returned = f"({', '.join(map(writer.working, results))},)"
+    return Lowered(writer.finish(returned), dtypes.promote(*[each.dtype for each in results]))
 
 
 class _Writer:

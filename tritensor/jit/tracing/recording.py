@@ -31,9 +31,9 @@ class Formula(NamedTuple):
 
     name: str
     steps: tuple[Step, ...]
-    result: int
+    result: int | tuple[int, ...]
 
-    def __call__(self, *inputs: Tensor) -> Tensor:
+    def __call__(self, *inputs: Tensor) -> Any:
         def value(kind: str, content: Any) -> Any:
             if kind != "value":
                 return float(content) if kind == "float" else content
@@ -46,6 +46,8 @@ class Formula(NamedTuple):
             results.append(_function(name)(*[value(*each) for each in arguments], **options))
             if not isinstance(results[-1], Tensor):  # A size, say, which would be the stand-in's.
                 raise NotImplementedError(f"{self.name} uses {name}, which gives no one tensor")
+        if isinstance(self.result, tuple):
+            return [value("value", each) for each in self.result]
         return value("value", self.result)
 
 
@@ -54,9 +56,11 @@ def record(function: Callable[..., Any], arity: int) -> tuple[Formula, list[Tens
     recorder = _Recorder(getattr(function, "__name__", type(function).__name__), arity)
     with torch.enable_grad():
         result = function(*[_Symbol(recorder, number) for number in range(arity)])
-    if not isinstance(result, _Symbol):
+    is_tuple = isinstance(result, tuple) and len(result) > 0
+    if not all([isinstance(each, _Symbol) for each in (result if is_tuple else [result])]):  # noqa: C419 - For Dynamo.
         raise TypeError(f"{recorder.name} must return one tensor that follows from its arguments")
-    return Formula(recorder.name, tuple(recorder.steps), result.number), recorder.captured
+    numbers = tuple([each.number for each in result]) if is_tuple else result.number
+    return Formula(recorder.name, tuple(recorder.steps), numbers), recorder.captured
 
 
 class _Recorder:

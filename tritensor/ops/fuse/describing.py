@@ -23,7 +23,7 @@ def describe(
 ) -> FusedProblem:
     operands, extras, reduction = inputs[:OPERANDS], inputs[OPERANDS:], fused.reduction
     shapes = [spec.shape for spec in operands]
-    equation = Equation._make(fused.product.labelling([*map(len, shapes)]))
+    equation = Equation._make(fused.product.labelling([*map(len, shapes)])[:2])
     sizes = dict.fromkeys(equation.output, 1) | label_sizes(equation, shapes)
     shape = [sizes[label] for label in equation.output]
     of_extras = strides_of_extras(extras, shape, reduction.masked)

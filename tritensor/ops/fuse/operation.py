@@ -1,7 +1,7 @@
 """A reduction of a product as one `Operation`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -26,8 +26,8 @@ class Fuse(FuseArguments):
         return self._replace(reduction=self.reduction.laid_out(layout))
 
     def labelling(self, ranks: Sequence[int]) -> Labelling:
-        terms, output = self.product.labelling(ranks[:OPERANDS])
-        (_, *extras), kept = self.reduction.labelling([len(output), *ranks[OPERANDS:]])
+        terms, output, *_ = self.product.labelling(ranks[:OPERANDS])
+        (_, *extras), kept, *_ = self.reduction.labelling([len(output), *ranks[OPERANDS:]])
         of_extras = (tuple(output[axis] for axis in axes) for axes in extras)
         kept = tuple(None if axis is None else output[axis] for axis in kept)
         return Labelling((*terms, *of_extras), kept)  # type: ignore[arg-type]
@@ -66,7 +66,7 @@ class Fuse(FuseArguments):
         shape = labelling.result_shape([spec.shape for spec in shards.whole[:OPERANDS]])
         whole = TensorSpec.dense(shape, self.reduced_dtypes(dtypes)[0]), *shards.whole[OPERANDS:]
         starts = {labelling.output.index(label): start for label, start in shards.starts.items()}
-        of_product = _Shards(whole, starts, shards.gather, shards.add)
+        of_product = shards._replace(whole=whole, starts=starts)
         return self.reduction.across_shards(inputs[OPERANDS:], of_product, apply_fused)
 
     def recording(self, dtypes: Dtypes) -> Recording | None:
@@ -88,12 +88,3 @@ class Fuse(FuseArguments):
 
     def push_forward(self, record: Record, tangents: Sequence[int | None]) -> Sequence[int | None]:
         return derivatives.push_forward(self, record, tangents)
-
-
-class _Shards(NamedTuple):
-    """Those of the product, in place of its operands'."""
-
-    whole: tuple[TensorSpec, ...]
-    starts: Mapping[int, int]
-    gather: Any
-    add: Any

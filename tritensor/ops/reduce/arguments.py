@@ -1,5 +1,6 @@
 """A reduction's arguments once they are checked, and all that follows from them and the dtypes."""
 
+import bisect
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ from tritensor.reducers.definition import Definition, Request
 from tritensor.reducers.parameters import Numbers
 
 # Definitions depend on a length only through which of these it stays within.
-LENGTH_LIMITS = (2**15 - 1, 2**23 - 1, INT32_INDICES - 1, 2**63)
+_LENGTH_LIMITS = (2**15 - 1, 2**23 - 1, INT32_INDICES - 1, 2**63)
 
 
 class ReduceArguments(NamedTuple):
@@ -49,7 +50,8 @@ class ReduceArguments(NamedTuple):
         return _definitions(self, inputs, length)
 
     def computation(self, inputs: Dtypes, length: int) -> Computation:
-        return _computation(self, inputs, length)
+        limit = _LENGTH_LIMITS[bisect.bisect_left(_LENGTH_LIMITS, length)]
+        return _computation(self, inputs, limit)
 
     def cast_of(self, operand: torch.dtype) -> torch.dtype | None:
         """What an input is cast to as it is loaded."""
@@ -98,6 +100,8 @@ def _computation(arguments: ReduceArguments, inputs: Dtypes, length: int) -> Com
     statistics = [*(definition.statistic for definition in definitions), *saved]
     map, operands = arguments.map, inputs[: len(inputs) - arguments.masked]
     casts = tuple(arguments.cast_of(operand) for operand in operands)
+    if map is None and len(operands) > 1:  # A gate of 0.99 must not become a half.
+        casts = tuple(cast and dtypes.working(cast) for cast in casts)
     seen = tuple(cast or operand for cast, operand in zip(casts, operands, strict=True))
     has_derivative = map is not None and (map.derivative is not None or map.is_traced)
     return Computation(

@@ -14,7 +14,6 @@ from tritensor.core.operation import AUTOCAST_DTYPES, Dtypes
 from tritensor.core.tensors import Shape
 from tritensor.ops.reduce.operation import Reduce
 from tritensor.ops.reduce.problem import maps
-from tritensor.ops.reduce.problem.maps import checked_function
 from tritensor.reducers import named
 from tritensor.reducers.parameters import Numbers
 
@@ -54,17 +53,16 @@ class ReductionCall(NamedTuple):
 
 @functools.lru_cache(1024)
 def _graph(call: ReductionCall, rank: int, inputs: Dtypes, is_invariant: bool) -> Graph:
-    if call.masked and not dtypes.is_integral(inputs[-1]):
-        raise TypeError(f"where= must be a bool or integer tensor, got {inputs[-1]}")
+    if call.masked:
+        check_mask(inputs[-1])
     if call.dtype is not None:
-        _check_dtype(call.dtype)
+        check_dtype(call.dtype)
     statistics, numbers = named.unpaired(call.statistics), Numbers(*call.numbers)
     given = numbers.initial is not None, numbers.correction != 1, numbers.order != 2
     for keyword in itertools.compress(("initial", "correction", "ord"), given):
         named.require_taken(keyword, statistics)
     map = _checked_map(call, inputs[: len(inputs) - call.masked])
-    dims = (call.dim,) if isinstance(call.dim, int) else call.dim
-    axes = tuple(sorted(wrap_axes(range(rank) if dims is None else dims, rank))[:rank])
+    axes = reduced_axes(call.dim, rank)
     operation = Reduce(
         statistics, axes, call.keepdim, call.dtype, call.masked, is_invariant, map, numbers
     )
@@ -72,20 +70,20 @@ def _graph(call: ReductionCall, rank: int, inputs: Dtypes, is_invariant: bool) -
 
 
 def _checked_map(call: ReductionCall, operands: Dtypes) -> maps.Map | None:
-    function = checked_function(call.map, call.derivative, "map")
-    if function is None:
-        if len(operands) != 1:
-            raise TypeError(f"got {len(operands)} inputs to reduce, but without map= it takes 1")
-        return None
-    map = maps.Map(function, call.derivative)
-    if map.is_jit and len(operands) != (arity := len(function.arg_names)):
-        raise TypeError(f"got {len(operands)} inputs to reduce, but {map.name} takes {arity}")
-    for dtype in operands:
-        dtypes.require_served(dtype)
-    return map._replace(dtype=maps.mapped_dtype(map, operands, call.python_numbers, call.dtype))
+    return maps.checked(call.map, call.derivative, operands, call.python_numbers, call.dtype)
 
 
-def _check_dtype(dtype: torch.dtype) -> None:
+def reduced_axes(dim: int | tuple[int, ...] | None, rank: int) -> tuple[int, ...]:
+    dims = (dim,) if isinstance(dim, int) else dim
+    return tuple(sorted(wrap_axes(range(rank) if dims is None else dims, rank))[:rank])
+
+
+def check_mask(dtype: torch.dtype) -> None:
+    if not dtypes.is_integral(dtype):
+        raise TypeError(f"where= must be a bool or integer tensor, got {dtype}")
+
+
+def check_dtype(dtype: torch.dtype) -> None:
     dtypes.require_served(dtype)
     if dtype in dtypes.FLOAT8:
         raise RuntimeError(f"dtype={dtype} is too narrow to compute in; use float16 or wider")

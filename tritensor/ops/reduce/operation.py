@@ -1,6 +1,5 @@
 """A reduction as an `Operation`."""
 
-import bisect
 import math
 from collections.abc import Sequence
 from typing import Self
@@ -12,7 +11,7 @@ from tritensor.core.layout import Axis, broadcast_shapes
 from tritensor.core.operation import Dtypes, Record, Recording, Shards, with_rank
 from tritensor.core.tensors import Layout, TensorSpec
 from tritensor.engine import dispatch
-from tritensor.ops.reduce.arguments import LENGTH_LIMITS, ReduceArguments
+from tritensor.ops.reduce.arguments import ReduceArguments
 from tritensor.ops.reduce.derivatives import rules
 from tritensor.ops.reduce.launch import merging
 from tritensor.ops.reduce.pairwise import grouping
@@ -34,8 +33,7 @@ class Reduce(ReduceArguments):
         strides = [*zip(*[spec.broadcast_strides(shape, "where=") for spec in inputs], strict=True)]
         sizes = [shape[i] for i in self.axes] if self.shard is None else self.shard.sizes
         input_dtypes = tuple([spec.dtype for spec in inputs])
-        length = LENGTH_LIMITS[bisect.bisect_left(LENGTH_LIMITS, math.prod(sizes))]
-        computation = self.computation(input_dtypes, length)
+        computation = self.computation(input_dtypes, math.prod(sizes))
         if 0 in sizes and any(each.needs_values for each in self.definitions(input_dtypes)):
             raise EmptyReductionError(
                 f"cannot reduce axis {self.axes[sizes.index(0)]} of shape {shape}: it is empty, "

@@ -9,6 +9,7 @@ from tritensor.jit.memory import load
 from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.results import Outputs, store_results
 from tritensor.jit.static import Static, static
+from tritensor.reducers.parameters import as_floats
 
 
 class Source(Static):
@@ -72,8 +73,7 @@ def broadcast_kernel(
         if TASK.sources[i].varies_by_column:
             at, inside = at + by_column[i], inside & has_column
         values += (_value(inputs, i, at, inside, static(TASK.sources[i])),)
-    correction, order = [n.to(tl.float64, bitcast=True).to(TASK.numbers.working) for n in numbers]
-    values += (count, correction, order)
+    values += (count,) + as_floats(numbers, static(TASK.numbers))
 
     results = TASK.function(*values)
     results = [tl.broadcast_to(result, (LINES, COLUMNS)) for result in results]

@@ -25,7 +25,7 @@ from tritensor.jit.elements import Element
 from tritensor.jit.indexing import View, group_argument, sized_integer
 from tritensor.jit.results import Outputs
 from tritensor.ops.reduce.broadcast.kernel import Source, Task, broadcast_kernel
-from tritensor.reducers.parameters import Numbers, bits
+from tritensor.reducers.parameters import Numbers
 
 _THREADS, _ELEMENTS_PER_THREAD = 128, 32
 _SEGMENT_BYTES = 512  # Of a line, in one tile.
@@ -153,7 +153,7 @@ class BroadcastProblem(NamedTuple):
         arguments = config.kwargs | {
             "view": View(*[group_argument(axes, extents) for axes in schedule[:3]]),
             "count": sized_integer(self.length),
-            "numbers": (bits(self.numbers.correction), bits(self.numbers.order)),
+            "numbers": self.numbers.for_formulas(),
             "COLUMNS": schedule.tile[1],
             "TASK": task,
         }

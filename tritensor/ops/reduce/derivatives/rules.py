@@ -49,7 +49,7 @@ def pull_back(
     gradients: Sequence[int | None],
     wanted: Sequence[bool],
 ) -> list[int | None]:
-    values = _values(reduction, record)
+    values = values_of(reduction, record)
     terms = [(each, gradients[each.result]) for each in values.derivatives]
     given = [(derivative, gradient) for derivative, gradient in terms if gradient is not None]
     operands = [operand for operand in range(values.operand_count) if wanted[operand]]
@@ -73,7 +73,7 @@ def pull_back(
 def push_forward(
     reduction: ReduceArguments, record: Record, tangents: Sequence[int | None]
 ) -> list[int | None]:
-    values = _values(reduction, record)
+    values = values_of(reduction, record)
     route = in_torch if _suits_torch(values) else in_kernels
     given = [
         (i, tangent)
@@ -113,7 +113,7 @@ def _through_stored_values(
     return pull_back(masked, record._replace(results=stored), by_values, wanted)
 
 
-def _values(reduction: ReduceArguments, record: Record) -> Values:
+def values_of(reduction: ReduceArguments, record: Record) -> Values:
     if reduction.map and reduction.map.is_chain_rule and not reduction.map.is_traced:
         raise NotImplementedError(
             "a @triton.jit map, reducer or epilogue has a first derivative only, but a second is "

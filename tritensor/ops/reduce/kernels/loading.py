@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from tritensor.jit.elements import Element, Value, convert, decode
+from tritensor.jit.elements import Element, Value, as_parts, as_value, convert, decode
+from tritensor.jit.folding import other_axes
 from tritensor.jit.memory import in_vectors, load
 from tritensor.jit.static import Static, static
 
@@ -23,6 +24,13 @@ class Inputs(Static):
     mapped_cast: Element | None
     is_dense: tuple[bool, ...] = ()
     """For each, whether it moves along the vector axis; otherwise it is broadcast there."""
+    is_per_slice: tuple[bool, ...] = ()
+
+
+class Vectors(NamedTuple):
+    offsets: Any
+    """For each tensor."""
+    needed: Any
 
 
 class Run(NamedTuple):
@@ -42,9 +50,9 @@ def tile_range(SIZE: tl.constexpr, AXIS: tl.constexpr) -> tl.tensor:
     return tl.expand_dims(tl.arange(0, SIZE), other_axes(AXIS, 5))
 
 
-@triton.constexpr_function
-def other_axes(axis: int, rank: int) -> tuple[int, ...]:
-    return tuple(other for other in range(rank) if other != axis)
+@triton.jit
+def slots_from(start: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    return start + (tile_range(TILE.unroll, 0) * TILE.lanes + tile_range(TILE.lanes, 2))
 
 
 @triton.jit
@@ -57,20 +65,38 @@ def phase(offsets: tl.tuple, run: Run, TILE: tl.constexpr, INPUTS: tl.constexpr)
 
 
 @triton.jit
-def load_chunk(
+def in_run(first: tl.tensor, element: tl.tensor, run: Run, TILE: tl.constexpr) -> tl.tensor:
+    """Which elements of a vector that starts at position `first` lie in the run.
+
+    A bit mask would take one instruction fewer, but ptxas 12.8 miscompiles its tests.
+    """
+    begin = tl.maximum(-first, 0).to(tl.int32)
+    end = tl.minimum(tl.maximum(run.length - first, begin), TILE.vector).to(tl.int32)
+    return (element - begin).to(tl.uint32) < (end - begin).to(tl.uint32)
+
+
+@triton.jit
+def load_chunks(
     inputs: tl.tuple,
-    offsets: tl.tuple,
-    needed: tl.tensor,
+    vectors: Vectors,
+    starts: Vectors,
     run: Run,
     TILE: tl.constexpr,
     INPUTS: tl.constexpr,
+    FIRST: tl.constexpr = 0,
 ) -> tl.tuple:
-    """The mapped values at `offsets`, and which of them the `where=` mask selects."""
-    values: tl.tuple = ()
-    for i in tl.static_range(len(inputs)):
-        stored = _load(inputs[i], offsets[i], needed, run, TILE, INPUTS, i)
-        values += (_as_values(decode(stored, static(INPUTS.elements[i])), TILE),)
-    return mapped(values, as_chunk(tl.full((), True, tl.int1), TILE), INPUTS)
+    """Each input's, from FIRST on. One that is the same throughout a slice is read at its start.
+
+    The compiler then works only once on what repeats within a thread.
+    """
+    chunks: tl.tuple = ()
+    for i in tl.static_range(FIRST, len(inputs)):
+        if INPUTS.is_per_slice[i]:
+            parts = as_parts(load_values(inputs[i], starts, run, static(TILE.one_slot), INPUTS, i))
+            chunks += (as_value([tl.broadcast_to(part, TILE.chunk_shape) for part in parts]),)
+        else:
+            chunks += (load_values(inputs[i], vectors, run, TILE, INPUTS, i),)
+    return chunks
 
 
 @triton.jit
@@ -86,27 +112,28 @@ def mapped(loaded: tl.tuple, selected: tl.tensor, INPUTS: tl.constexpr) -> tl.tu
         selected = values[-1] != 0
         values = values[:-1]
     if INPUTS.map is None:
-        return values[0], selected
-    elif INPUTS.mapped_cast is not None:
-        return convert(INPUTS.map(*values), static(INPUTS.mapped_cast)), selected
+        return values if len(values) > 1 else values[0], selected
     else:
-        return INPUTS.map(*values), selected
+        value = INPUTS.map(*values)
+        if INPUTS.mapped_cast is not None and isinstance(value, tl.tensor):
+            value = convert(value, static(INPUTS.mapped_cast))
+        return value, selected
 
 
 @triton.jit
-def _load(
+def load_values(
     base: tl.tensor,
-    offset: tl.tensor,
-    needed: tl.tensor,
+    vectors: Vectors,
     run: Run,
     TILE: tl.constexpr,
     INPUTS: tl.constexpr,
     INDEX: tl.constexpr,
-) -> tl.tensor:
+) -> Value:
+    """One input's chunk."""
     ELEMENT: tl.constexpr = INPUTS.elements[INDEX]
     WIDTH: tl.constexpr = TILE.vector if INPUTS.is_dense[INDEX] else 1
     # As a matrix of vectors: Triton's versions differ in how they spread threads over more axes.
-    offset, needed = _as_column(offset, TILE), _as_column(needed, TILE)
+    offset, needed = as_column(vectors.offsets[INDEX], TILE), as_column(vectors.needed, TILE)
     element = tl.arange(0, WIDTH)[None, :]
     if TILE.windowed and INPUTS.is_dense[INDEX]:
         offset = (offset + run.skew) & -WIDTH
@@ -114,27 +141,20 @@ def _load(
         # is read by elements, and stands in for every vector that is not loaded.
         last = run.end & -WIDTH
         tail = tl.load(base + last + element, last + element < run.end)
-        return tl.load(in_vectors(base, offset + element, WIDTH), needed & (offset < last), tail)
+        stored = tl.load(in_vectors(base, offset + element, WIDTH), needed & (offset < last), tail)
     else:
-        return load(base, offset + element, needed, ELEMENT, WIDTH)
+        stored = load(base, offset + element, needed, ELEMENT, WIDTH)
+    return as_value([from_matrix(part, TILE) for part in as_parts(decode(stored, ELEMENT))])
 
 
 @triton.jit
-def _as_values(matrix: Value, TILE: tl.constexpr) -> Value:
-    if isinstance(matrix, tl.tensor):
-        return _from_matrix(matrix, TILE)
-    else:
-        return _from_matrix(matrix[0], TILE), _from_matrix(matrix[1], TILE)
-
-
-@triton.jit
-def _from_matrix(matrix: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+def from_matrix(matrix: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     tile = tl.reshape(matrix, (TILE.unroll, TILE.rows, TILE.lanes, TILE.columns, matrix.shape[1]))
     return as_chunk(tile, TILE)
 
 
 @triton.jit
-def _as_column(tile: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+def as_column(tile: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     return tl.reshape(
         tl.broadcast_to(tile, (TILE.unroll, TILE.rows, TILE.lanes, TILE.columns, 1)),
         (TILE.vectors, 1),

@@ -7,6 +7,7 @@ reduced axes and leave partial states that `merge_kernel` combines in a fixed or
 import triton
 import triton.language as tl
 
+from tritensor.jit.folding import either
 from tritensor.jit.indexing import (
     Group,
     add_offsets,
@@ -17,14 +18,25 @@ from tritensor.jit.indexing import (
 from tritensor.jit.memory import in_vectors
 from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import static
-from tritensor.ops.reduce.kernels.loading import Run, as_chunk, load_chunk, phase, tile_range
+from tritensor.ops.reduce.kernels.loading import (
+    Run,
+    Vectors,
+    as_chunk,
+    in_run,
+    load_chunks,
+    mapped,
+    phase,
+    slots_from,
+    tile_range,
+)
 from tritensor.reducers.reducer import Parameters
 from tritensor.reducers.states import (
     absorb,
-    combine,
+    by_statistic,
+    combine_rows,
     halve_states,
     identity_states,
-    only_valid,
+    in_a_row,
     reduce_states,
     write,
 )
@@ -124,9 +136,9 @@ def outer_kernel(
     for step in range(_first_step(slots, PASSES, TILE), slots.total, _stride(slots, PASSES, TILE)):
         for turn in range(PASSES):
             start = step + turn * TILE.slots
-            slot = _slots_from(start, TILE)
+            slot = slots_from(start, TILE)
             along = offsets(slot, slots)
-            source = inputs, add_offsets(origins, along), run, parameters
+            source = inputs, add_offsets(origins, along), Vectors(origins, live), run, parameters
             indices = tl.zeros((), tl.int32), along[-1] + member
             if (start + TILE.slots) * TILE.group <= count:
                 states = _absorb(states, source, indices, live, _everywhere(), TILE, INPUTS, JOB)
@@ -172,12 +184,8 @@ def merge_kernel(
         present = (split < splits) & (result < kept.total)
         offset = split * kept.total + result
         loaded = [tl.load(in_vectors(base, offset, 1), present) for base in partials]
-        merged: tl.tuple = ()
-        for i in tl.static_range(len(JOB.statistics)):
-            parts = loaded[JOB.first_parts[i] : JOB.first_parts[i] + len(states[i])]
-            parts = only_valid(parts, present, static(JOB.statistics[i]))
-            merged += (combine(states[i], parts, static(JOB.statistics[i])),)
-        states = merged
+        parts = either(present, loaded, in_a_row(identity_states((), JOB)))
+        states = by_statistic(combine_rows(in_a_row(states), parts, JOB), JOB)
     states = reduce_states(states, 0, True, JOB)
     write(states, count, parameters, outputs, offsets(result, kept), result < kept.total, JOB)
 
@@ -201,7 +209,7 @@ def _reduce_runs(
     for step in range(_first_step(slots, PASSES, TILE), slots.total, _stride(slots, PASSES, TILE)):
         for turn in range(PASSES):
             start = step + turn * TILE.slots
-            slot = _slots_from(start, TILE)
+            slot = slots_from(start, TILE)
             along = offsets(slot, slots)
             places = add_offsets(origins, along)
             shift = phase(places, run, TILE, INPUTS)
@@ -216,7 +224,7 @@ def _reduce_runs(
                 is_whole = (start > 0) & (start + TILE.slots <= run.length // TILE.vector)
             else:
                 is_whole = start + TILE.slots <= slots.total
-            source = inputs, places, run, parameters
+            source = inputs, places, Vectors(origins, live), run, parameters
             if is_whole:
                 states = _absorb(states, source, indices, live, _everywhere(), TILE, INPUTS, JOB)
             else:
@@ -224,7 +232,7 @@ def _reduce_runs(
                 needed = live & inside
                 if TILE.windowed:
                     first = coordinates(slot, slots)[0].to(run.length.dtype) * TILE.vector - shift
-                    inside = _in_run(tl.where(inside, first, run.length), element, run, TILE)
+                    inside = in_run(tl.where(inside, first, run.length), element, run, TILE)
                 states = _absorb(states, source, indices, needed, inside, TILE, INPUTS, JOB)
     return reduce_states(states, 1, TILE.spans_warps, JOB)
 
@@ -235,17 +243,6 @@ def _everywhere() -> tl.tensor:
 
 
 @triton.jit
-def _in_run(first: tl.tensor, element: tl.tensor, run: Run, TILE: tl.constexpr) -> tl.tensor:
-    """Which elements of a vector that starts at position `first` lie in the run.
-
-    A bit mask would take one instruction fewer, but ptxas 12.8 miscompiles its tests.
-    """
-    begin = tl.maximum(-first, 0).to(tl.int32)
-    end = tl.minimum(tl.maximum(run.length - first, begin), TILE.vector).to(tl.int32)
-    return (element - begin).to(tl.uint32) < (end - begin).to(tl.uint32)
-
-
-@triton.jit
 def _first_step(slots: Group, PASSES: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
     return tl.program_id(1).to(slots.total.dtype) * (PASSES * TILE.slots)
 
@@ -253,11 +250,6 @@ def _first_step(slots: Group, PASSES: tl.constexpr, TILE: tl.constexpr) -> tl.te
 @triton.jit
 def _stride(slots: Group, PASSES: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
     return tl.num_programs(1).to(slots.total.dtype) * (PASSES * TILE.slots)
-
-
-@triton.jit
-def _slots_from(start: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    return start + (tile_range(TILE.unroll, 0) * TILE.lanes + tile_range(TILE.lanes, 2))
 
 
 @triton.jit
@@ -276,8 +268,9 @@ def _absorb(
     Callers branch on whether a tile has padding, since narrow values leave no time to mask each
     of them. Loaded before that branch, each would cross it in a register of its own.
     """
-    inputs, places, run, parameters = source
-    values, selected = load_chunk(inputs, places, needed, run, TILE, INPUTS)
+    inputs, places, starts, run, parameters = source
+    loaded = load_chunks(inputs, Vectors(places, needed), starts, run, TILE, INPUTS)
+    values, selected = mapped(loaded, as_chunk(_everywhere(), TILE), INPUTS)
     origin, steps = indices
     if TILE.reduces_vector:
         origin = tl.broadcast_to(origin, (1, TILE.rows, TILE.lanes, 1, 1))

@@ -1,17 +1,16 @@
 """Turns a reduction's plan into kernel launches."""
 
 from tritensor.core.device import Device
-from tritensor.core.layout import Axes, Axis, ceil_div, count, dense_strides, merge, vector_width
-from tritensor.core.program import Int32, Launch, Pointer, Program, Scratch, tensor_pointers
+from tritensor.core.layout import Axes, Axis, count, dense_strides, merge, vector_width
+from tritensor.core.program import Launch, Pointer, Program, Scratch, tensor_pointers
 from tritensor.core.tensors import TensorSpec
 from tritensor.jit.elements import Element
-from tritensor.jit.indexing import group_argument, sized_integer
+from tritensor.jit.indexing import group_argument
 from tritensor.jit.results import Outputs
 from tritensor.ops.reduce.kernels import paths
-from tritensor.ops.reduce.kernels.loading import Run
-from tritensor.ops.reduce.launch.job import inputs_argument, job_arguments
+from tritensor.ops.reduce.launch.job import job_arguments
+from tritensor.ops.reduce.launch.loads import in_windows, load_arguments
 from tritensor.ops.reduce.launch.merging import Partials, merge_launch
-from tritensor.ops.reduce.plan.access import dense_inputs, vectors_per_run
 from tritensor.ops.reduce.plan.planner import ReductionSchedule
 
 _KERNELS = {
@@ -72,30 +71,13 @@ def _reduce(
     device: Device,
 ) -> Launch:
     problem, access, computation = plan.problem, plan.access, plan.problem.computation
-    is_dense = dense_inputs(problem)
-    inputs = tuple(
-        pointer.advanced(-access.skew * dense)
-        for pointer, dense in zip(inputs, is_dense, strict=True)
-    )
-    input_extents = [spec.extent for spec in problem.inputs]
-    extents = input_extents + [spec.extent for spec in specs]
-    values = count(problem.reduced)
-    indices = max(values, sum((axis.size - 1) * axis.strides[-1] for axis in problem.reduced))
-    end = access.skew + input_extents[is_dense.index(True)] if access.windowed else 0
+    inputs = in_windows(inputs, problem, access)
+    extents = [spec.extent for spec in (*problem.inputs, *specs)]
     arguments = {
         "BLOCK_SIZE": plan.block_size,
         "ELEMENTS_PER_THREAD": plan.elements_per_thread,
-        "slots": group_argument(_slot_axes(plan), [*input_extents, indices]),
-        "run": Run(
-            sized_integer(problem.run.size * access.group),
-            Int32(access.skew),
-            sized_integer(end),
-            sized_integer(problem.reduced[0].strides[-1], indices),
-            0 if problem.first_index is None else sized_integer(problem.first_index),
-        ),
-        "count": sized_integer(values),
         "TILE": plan.tile,
-        "INPUTS": inputs_argument(problem.inputs, computation, device).having(is_dense=is_dense),
+        **load_arguments(problem, access, device),
     }
     vectors = (1,) * len(specs)
     if plan.path == "outer":
@@ -131,16 +113,3 @@ def _reduce(
         plan.block_size,
         resident_blocks=int(spends_registers),
     )
-
-
-def _slot_axes(plan: ReductionSchedule) -> Axes:
-    """The reduced axes, with the fastest counted in vectors, or in groups of lines."""
-    fastest, *slower = plan.problem.reduced
-    if plan.path != "outer":
-        size, step = vectors_per_run(plan.problem, plan.access), plan.access.vector
-    else:
-        size, step = ceil_div(fastest.size, plan.access.group), plan.access.group
-    if fastest.strides[-1] > 1 and not slower:
-        # The kernels take a lone run's positions for its indices, which a shard's need not be.
-        slower = [fastest._replace(size=1)]
-    return Axis(size, tuple(stride * step for stride in fastest.strides)), *slower

@@ -8,11 +8,12 @@ import triton
 import triton.language as tl
 
 from tritensor.jit.elements import decode
+from tritensor.jit.folding import other_axes
 from tritensor.jit.indexing import Group, View, offsets
 from tritensor.jit.memory import in_vectors
 from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import Static, static
-from tritensor.ops.reduce.kernels.loading import mapped, other_axes
+from tritensor.ops.reduce.kernels.loading import mapped
 from tritensor.ops.reduce.kernels.target import Target, write_tile
 from tritensor.reducers.reducer import Parameters
 from tritensor.reducers.states import absorb, identity_states

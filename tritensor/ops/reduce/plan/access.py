@@ -38,7 +38,7 @@ def dense_inputs(problem: Reduction) -> tuple[bool, ...]:
 
 
 @functools.lru_cache(4)  # The key, the heuristic and the plan all ask.
-def choose_access(problem: Reduction) -> Access:
+def choose_access(problem: Reduction, allows_windows: bool = True) -> Access:
     run = problem.run
     dense = [i for i, is_dense in enumerate(dense_inputs(problem)) if is_dense]
     if problem.fixed is not None and problem.path == "inner":
@@ -55,7 +55,7 @@ def choose_access(problem: Reduction) -> Access:
     widths = (vector_width(problem.inputs[i], i, run, problem.other_axes) for i in dense)
     width = math.gcd(widest, *widths)
     aligned = Access(width, itemsize, width == widest)
-    if aligned.is_widest or itemsize >= _GOOD_BYTES or problem.fixed is not None:
+    if aligned.is_widest or itemsize >= _GOOD_BYTES or problem.fixed or not allows_windows:
         return aligned
     if (skew := _common_skew(problem, dense, widest)) is None:
         return aligned

@@ -17,12 +17,12 @@ TUNABLES["outer"] = Tunable({"COLUMN_LANES": POWERS_OF_2})
 def key(problem: Reduction) -> Key:
     access = choose_access(problem)
     loads = "window" if access.windowed else "vector" if access.is_widest else "narrow"
-    family = f"{problem.path}/{access.itemsize}B/{loads}/{_weight(problem)}"
+    family = f"{problem.path}/{access.itemsize}B/{loads}/{weight_class(problem)}"
     sizes = (bucket(count(problem.reduced) * count(problem.kept)), bucket(count(problem.reduced)))
     return Key(family, sizes if problem.path != "outer" else (*sizes, bucket(problem.run.size)))
 
 
-def _weight(problem: Reduction) -> str:
+def weight_class(problem: Reduction) -> str:
     """How much state each value updates, which sets the registers and arithmetic it takes."""
     parts = problem.computation.weight
     return "light" if parts == 1 else "medium" if parts < 4 else "heavy" if parts < 7 else "many"
@@ -33,11 +33,11 @@ def heuristic(problem: Reduction) -> triton.Config:
     is_large = count(problem.reduced) * count(problem.kept) * access.itemsize > _LARGE_BYTES
     if problem.path == "outer":
         # A block ends by combining a whole line of states, so few long-lived blocks do best.
-        if is_large and _weight(problem) == "many":
+        if is_large and weight_class(problem) == "many":
             return make(problem, 256, 128, 1, 32)
         loads = 16 if access.vector == 1 else 8
         return make(problem, 128, min(loads * access.vector, 64), 4, 32 if is_large else 8)
-    if is_large and problem.path == "inner" and _weight(problem) == "many":
+    if is_large and problem.path == "inner" and weight_class(problem) == "many":
         return make(problem, 128, 64, 4, 0)  # Long chunks and few lanes leave little to combine.
     loads = 8 if problem.path == "full" and access.itemsize >= 4 else 4
     per_thread = max(loads * access.vector, 16)

@@ -65,6 +65,17 @@ class Tile(Static):
         return self.unroll * self.lanes
 
     @functools.cached_property
+    def slices(self) -> int:
+        return self.rows * self.state_shape[-1]
+
+    @functools.cached_property
+    def one_slot(self) -> "Tile":
+        """With one value for each of a thread's states."""
+        return self.having(
+            unroll=1, vector=1 if self.reduces_vector else self.vector, windowed=False
+        )
+
+    @functools.cached_property
     def spans_warps(self) -> bool:
         """Whether the lanes of one of the inner path's rows do."""
         return self.lanes > WARP_SIZE
@@ -97,7 +108,7 @@ def inner_tile(problem: Reduction, access: Access, threads: int, loads: int, lan
     if is_long or not is_light:
         # A few steps along a row make the padded last one, and combining the lanes, cost little.
         lanes = min(lanes, floor_power_of_2(slots // (loads * (2 if is_light else 3))))
-    if run_bytes < _SEGMENT_BYTES and _row_is_next(problem):
+    if run_bytes < _SEGMENT_BYTES and row_is_next(problem):
         lanes, is_long = min(lanes, ceil_power_of_2(vectors_per_run(problem, access))), False
     most_lanes = min(threads, ceil_power_of_2(slots))
 
@@ -117,7 +128,7 @@ def inner_tile(problem: Reduction, access: Access, threads: int, loads: int, lan
     return Tile(unroll, rows, lanes, 1, access.vector, True, access.windowed, 1)
 
 
-def _row_is_next(problem: Reduction) -> bool:
+def row_is_next(problem: Reduction) -> bool:
     """Whether a run is followed in memory by another row's, not by another of its own row."""
     slower_runs = problem.reduced[1:]
     return bool(slower_runs) and 0 < problem.kept[0].strides[0] < slower_runs[0].strides[0]

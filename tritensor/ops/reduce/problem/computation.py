@@ -83,6 +83,12 @@ class Computation:
             return self.part_dtypes
         return tuple(dtype for statistic in self.statistics for dtype in statistic.result_dtypes)
 
+    @functools.cached_property
+    def indexed(self) -> "Computation":
+        """For a kernel that needs the indices, whatever the statistics do."""
+        statistics = (replace(s, reducer=replace(s.reducer, indexed=True)) for s in self.statistics)
+        return replace(self, statistics=tuple(statistics))
+
     def over(self, length: int) -> "Computation":
         """With indices and counts wide enough for this many values a result."""
         return self if length < INT32_INDICES else self._with_wide_indices

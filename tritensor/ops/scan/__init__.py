@@ -1,0 +1,1 @@
+"""Scans: a reducer's result for each prefix along an axis."""

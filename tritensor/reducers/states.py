@@ -86,17 +86,17 @@ def _update(
 
 @triton.jit
 def reduce_states(
-    states: tl.tuple, AXIS: tl.constexpr, ACROSS_WARPS: tl.constexpr, JOB: tl.constexpr
+    states: tl.tuple, AXIS: tl.constexpr, COPIES_AGREE: tl.constexpr, JOB: tl.constexpr
 ) -> tl.tuple:
-    """Between warps, Triton 3.8 lets every thread store its copy of each part to one address.
+    """For COPIES_AGREE, each pair of states is combined in one order, in whichever thread.
 
-    So the copies must have the same bits, and each pair of states is combined in one order. An
-    extremum and its index do not depend on the order.
+    That is needed between warps, where Triton 3.8 lets every thread store its copy of each part to
+    one address. An extremum and its index do not depend on the order.
     """
     reduced: tl.tuple = ()
     for i in tl.static_range(len(JOB.statistics)):
         parts = states[i]
-        if ACROSS_WARPS and len(parts) > 1 and not JOB.statistics[i].picks_index:
+        if COPIES_AGREE and len(parts) > 1 and not JOB.statistics[i].picks_index:
             numbered = parts + (place_along(parts[0], AXIS),)
             reduced += (reduce_parts(numbered, AXIS, _combine_in_order, JOB.statistics[i])[:-1],)
         else:

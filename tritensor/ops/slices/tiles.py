@@ -76,7 +76,8 @@ def locate(
     index = along[-1] + (element - shift) * walk.run.index_stride
     whole, inside = needed, needed
     if TILE.windowed:
-        first = tl.where(needed, slot * TILE.vector - shift, walk.run.length)
+        first = slot.to(walk.run.length.dtype) * TILE.vector - shift
+        first = tl.where(needed, first, walk.run.length)
         whole = (first >= 0) & (first + TILE.vector <= walk.run.length)
         inside = in_run(first, element, walk.run, TILE)
     return Place(Vectors(at, needed), starts, whole, inside, index)

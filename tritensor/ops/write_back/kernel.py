@@ -165,8 +165,9 @@ def _fold(
     states = identity_states(static(TILE.state_shape), JOB)
     valid = selected & as_chunk(place.inside, TILE)
     states = absorb(states, values, indices, valid, parameters, JOB)
-    # Halving the lanes first would lose the tile's layout, and so move all of it between threads.
-    return in_a_row(reduce_states(states, 1, TILE.spans_warps or not TILE.reduces_vector, JOB))
+    # Every lane uses its own copy, so all must have the same bits. Halving the lanes first would
+    # lose the tile's layout, and so move all of it between threads.
+    return in_a_row(reduce_states(states, 1, True, JOB))
 
 
 @triton.jit

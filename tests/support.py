@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import tritensor as tt
 from tritensor.core import dtypes
 from tritensor.core.device import H100, INTERPRETED, Device
 from tritensor.engine import dispatch, store
@@ -30,15 +31,19 @@ KERNELS = [
     "contraction",
     "full",
     "fused",
+    "groups",
     "inner",
     "merge",
     "outer",
+    "owners",
     "pack",
     "pairwise",
+    "pieces",
     "repair",
     "review",
     "scale",
     "scan",
+    "segment",
     "write_back",
 ]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -138,6 +143,18 @@ def run_python(*arguments, under=(), **variables):
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [*under, sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=environment | variables, capture_output=True, text=True)
+
+
+def assert_fails_on_device(code, message):
+    """On a GPU, an assertion ends the process's use of it."""
+    scope = {"torch": torch, "tt": tt, "DEVICE": DEVICE}
+    if INTERPRETED:
+        with pytest.raises(RuntimeError, match=message):
+            exec(code, scope)
+        return
+    start = "import torch, tritensor as tt; DEVICE = 'cuda'"
+    ended = run_python("-c", f"{start}; {code}; torch.cuda.synchronize()")
+    assert ended.returncode and message in ended.stdout + ended.stderr
 
 
 def floating(results):

@@ -8,6 +8,7 @@ import functions
 import fused_products
 import pytest
 import report
+import segments
 import torch
 import workloads
 from support import DEVICE, ROOT, run_python
@@ -67,6 +68,18 @@ def test_each_fused_workload_meets_its_reference(case):
 )
 def test_each_scan_and_normalisation_meets_its_reference(case):
     case = replace(case, shape=tuple(min(n, 6) for n in case.shape))
+    inputs = case.inputs(DEVICE)
+    assert admits(case.expect(*inputs), case.call(*inputs))
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize(
+    "case",
+    {(c.family, c.op): c for c in segments.all_cases()}.values(),
+    ids=lambda c: f"{c.family}-{c.op}",
+)
+def test_each_segment_workload_meets_its_reference(case):
+    case = replace(case, rows=20, width=min(case.width, 2), groups=9)
     inputs = case.inputs(DEVICE)
     assert admits(case.expect(*inputs), case.call(*inputs))
 

@@ -56,6 +56,7 @@ from tritensor.api.scans import (
     logcumsumexp,
     scan,
 )
+from tritensor.api.segments import Groups
 from tritensor.core.version import VERSION
 from tritensor.engine.explaining import explain
 from tritensor.pytorch.invariance import batch_invariant
@@ -65,6 +66,7 @@ from tritensor.tools.online import autotune
 __version__ = VERSION
 
 __all__ = [
+    "Groups",
     "Reducer",
     "accelerate",
     "all",

@@ -17,6 +17,7 @@ import jobs
 import measuring
 import peers
 import report
+import segments
 import workloads
 from fused_products import AnyCase
 
@@ -35,6 +36,7 @@ def main() -> int:
         *workloads.special_values(),
         *fused_products.cases(),
         *workloads.slices(),
+        *segments.all_cases(),
         *workloads.random_slices(arguments.random_slices, arguments.seed),
         *workloads.random_contractions(arguments.random_contractions, arguments.seed),
     ]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import opt_einsum
 import torch
 from fused_products import AnyCase, FusedCase
+from segments import SegmentCase
 from torch import Tensor
 
 from tritensor.tools.cases import ContractionCase, ReductionCase
@@ -27,8 +28,8 @@ _TERAFLOPS = {
 def floor(case: AnyCase, tensors: Sequence[Tensor]) -> float:
     """Microseconds, given the case's inputs and results."""
     moved = sum(tensor.numel() * tensor.itemsize for tensor in tensors)
-    if isinstance(case, ReductionCase | SliceCase):
-        only_reads = isinstance(case, ReductionCase) or case.op == "cross_entropy"
+    if isinstance(case, ReductionCase | SliceCase | SegmentCase):
+        only_reads = not isinstance(case, SliceCase) or case.op == "cross_entropy"
         return moved / (_READ_BYTES if only_reads else _MOVED_BYTES) + _LAUNCH_MICROSECONDS
     return max(moved / _MOVED_BYTES, _computing(case)) + _LAUNCH_MICROSECONDS
 

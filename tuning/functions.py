@@ -48,7 +48,16 @@ _CONTRACTIONS: dict[str, tuple[str, Callable[..., Tensor]]] = {
         ),
     ),
 }
-_OTHERS = ("Reducer", "accelerate", "autotune", "batch_invariant", "explain", "scan", "transpose")
+_OTHERS = (
+    "Groups",
+    "Reducer",
+    "accelerate",
+    "autotune",
+    "batch_invariant",
+    "explain",
+    "scan",
+    "transpose",
+)
 _PAIRWISE: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
     "cdist": (tt.cdist, torch.cdist),
     "nearest": (lambda a, b: tt.nearest(a, b)[0], lambda a, b: torch.cdist(a, b).min(2)[0]),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from segments import SegmentCase
 from torch import Tensor
 
 import tritensor as tt
@@ -205,4 +206,4 @@ def cases() -> list[FusedCase]:
     ]
 
 
-AnyCase = Case | FusedCase
+AnyCase = Case | FusedCase | SegmentCase

@@ -158,9 +158,9 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
     ("backward alone, 400 MB", ("gradient",), _WORST_SPEED_UP, 1),
     *(
         (name, ("program", f"{name}$"), _MEAN_SPEED_UP, target)
-        for name, target in (("gpt2", 1.8), ("vit", 1.65), ("xlnet", 1.5))
+        for name, target in (("gpt2", 1.8), ("vit", 1.65), ("xlnet", 1.5), ("gatv2", 1.3))
     ),
-    ("float32 programs", _programs(*FLOAT32), _MEAN_SPEED_UP, 1.3),
+    ("float32 programs", _programs(*FLOAT32), _MEAN_SPEED_UP, 1.4),
     ("programs that the GPU bounds", _programs(*FLOAT32, *HALF), _WORST_SPEED_UP, 0.99),
     ("programs that the host bounds", _programs(*HOST_BOUND), _WORST_SPEED_UP, 0.93),
     ("programs", ("program",), _PEAK_MEMORY, 1.05),
@@ -195,6 +195,12 @@ _TARGETS: list[tuple[str, tuple[str, ...], Measure, float]] = [
     ("random normalisations", ("random_normalisation",), _MEAN_TIME, 1.5),
     ("random scans", ("random_scan",), _MEAN_TIME, 1.5),
     ("all normalisations and scans", ("(random_)?(normalisation.*|scan)",), _WORST_SPEED_UP, 1),
+    ("segments by offsets", ("offsets",), _MEAN_TIME, 1.3),
+    ("segments by offsets", ("offsets",), _WORST_TIME, 2),
+    ("shuffled groups", ("shuffled",), _MEAN_TIME, 2),
+    ("shuffled groups", ("shuffled",), _WORST_TIME, 3),
+    ("groups sorted before", ("sorted_before",), _MEAN_TIME, 1.4),
+    ("all segments and groups", ("offsets|shuffled|sorted_before",), _WORST_SPEED_UP, 1),
     ("ten times the size", ("growth",), _TIME_GROWTH, FACTOR),
     ("ten times the size", ("growth",), _SCRATCH_GROWTH, FACTOR),
 ]
@@ -221,6 +227,9 @@ _GROUPS: dict[str, tuple[str, ...]] = {
     "random normalisations": ("random_normalisation",),
     "scans": ("scan",),
     "random scans": ("random_scan",),
+    "segments by offsets": ("offsets",),
+    "shuffled groups": ("shuffled",),
+    "groups sorted before": ("sorted_before",),
 }
 
 

@@ -10,8 +10,9 @@ from torch.autograd import forward_ad
 from torch.utils.flop_counter import FlopCounterMode
 
 import tritensor as tt
-from tritensor.api.accelerating import normalisations
+from tritensor.api.accelerating import normalisations, payoff
 
+INDEX = torch.tensor([3, 0, 2, 0, 0], device=DEVICE)
 TAKEN = {
     # Each starts with its name in the report.
     "sum": lambda x: torch.sum(x, (0, 2), True),
@@ -65,12 +66,18 @@ TAKEN = {
     "cumprod": lambda x: x.cumprod(2),
     "logcumsumexp": lambda x: x.logcumsumexp(1),
     "cummax": lambda x: x.cummax(1),
+    "segment_reduce": lambda x: torch.segment_reduce(x, "max", lengths=INDEX[1:4] // 3 + 1),
+    "index_add": lambda x: x[:, :4].index_add(1, INDEX, x, alpha=2),
+    "index_reduce": lambda x: x.index_reduce(1, INDEX, x.cos(), "mean", include_self=False),
+    "scatter_add in place": lambda x: x.sin().scatter_add_(1, INDEX[:, None].expand_as(x), x),
+    "scatter_reduce": lambda x: x.scatter_reduce(-2, INDEX[:, None].expand_as(x), -x, "amin"),
 }
 LEFT = {
     "max of two": lambda x: torch.max(x, -x),
     "view": lambda x: torch.einsum("bij->jib", x),
     "out": lambda x: torch.sum(x, 0, out=x.new_empty(0)),
     "not contiguous": lambda x: x.mT.cumsum(1),
+    "scatter by a whole index": lambda x: x.scatter_add(1, (x > 0).long(), x),
     "sparse": lambda x: x[0].to_sparse() @ x[1].T,
     "subclass": lambda x: x.as_subclass(Subclass).sum(1),
 }
@@ -122,6 +129,20 @@ def test_backward_operators_are_taken(name):
     with tt.accelerate() as report:
         gradients(TAKEN[name], random(3, 5, 8))
     assert report.taken[f"{name.split()[0]}_backward"] == 1
+
+
+def test_scatters_are_always_taken_where_results_must_repeat(monkeypatch):
+    monkeypatch.setattr(payoff, "is_small", lambda *_: True)
+    monkeypatch.setattr(payoff, "pays", lambda *_: False)
+    x = random(3, 5, 8)
+    with tt.accelerate() as report:
+        TAKEN["index_add"](x)
+        torch.use_deterministic_algorithms(True)
+        try:
+            TAKEN["index_add"](x).sum()
+        finally:
+            torch.use_deterministic_algorithms(False)
+    assert report.taken == {"index_add": 1} and report.left == {"index_add": 1, "sum": 1}
 
 
 def test_the_stand_ins_for_rms_norm():

@@ -55,6 +55,10 @@ FUNCTIONS = {
     ),
     "group_norm": lambda x, w: tt.group_norm(x, 1, w, w.cos(), eps=1),
     "cross_entropy": lambda x, w: tt.cross_entropy(x, x.argmin(1), w.exp(), label_smoothing=0.1),
+    "offsets": lambda x, w: tt.var(
+        x * w, 0, correction=0, offsets=torch.arange(len(x), device=x.device)[::2]
+    ),
+    "groups": lambda x, w: tt.softmax(x * w, 0, groups=x.argmax(1), group_count=x.shape[1]),
     "scans": lambda x, w: tt.linear_recurrence(w, tt.cummax(x, 1).values, 0, w) + tt.cumprod(x, 1),
 }
 

@@ -128,6 +128,8 @@ def check_slices():
         *problems_of(tt.softmax, meta(2**16, 128), 0),
         *problems_of(step, lambda x, w: tt.layer_norm(x, 1024, w, w), rows, half(1024)),
         *problems_of(step, tt.cross_entropy, rows, target),
+        *problems_of(tt.mean, rows, 0, offsets=target),
+        *problems_of(tt.sum, line[:4096], 0, groups=target, group_count=16),
     ]:
         assert max(map(len, check_problem(problem, None, []).values())) < 2**19, problem
     check("scan_kernel", [VECTOR_LOAD, r"st\.global\.v4"], tt.cumsum, line, 0, reverse=True)

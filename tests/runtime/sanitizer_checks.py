@@ -47,6 +47,10 @@ for dtype, lead, shape in (
         run(tt.softmax, x, dim)
     for dim in (0, 1):
         run(tt.cumsum, x, dim, reverse=lead > 1)
+    index = torch.arange(len(x), device=DEVICE) ** 2 // len(x)
+    for count in (3, 100):
+        run(tt.sum, x, 0, groups=index % count, group_count=count)
+    run(tt.argmax, x, 0, offsets=torch.tensor([1, 1, len(x)], device=DEVICE))
 result = tt.layer_norm(leaf := x.detach().requires_grad_(), 260, leaf[-1], leaf[-2])
 run(torch.autograd.grad, result, leaf, result)
 run(tt.cross_entropy, x, x.argmax(1))

@@ -11,11 +11,11 @@ from support import (
     DEVICE,
     assert_close,
     assert_equal,
+    assert_fails_on_device,
     check_derivatives,
     gradients,
     plan_as_if_large,
     random,
-    run_python,
     tensor,
     wide,
 )
@@ -82,16 +82,8 @@ def test_derivatives():
 
 @pytest.mark.parametrize("wrong", [4, -1, 2**32])
 def test_a_target_out_of_range(wrong):
-    if DEVICE.type == "cpu":
-        with pytest.raises(IndexError, match="a target that is out of range"):
-            tt.cross_entropy(random(2, 4), tensor([0, wrong], torch.int64))
-        return
-    # A device assertion ends the process's use of the GPU.
-    arguments = f"torch.ones(2, 4).cuda(), torch.tensor([0, {wrong}]).cuda()"
-    ended = run_python(
-        "-c", f"import torch, tritensor; tritensor.cross_entropy({arguments}).item()"
-    )
-    assert ended.returncode and "a target that is out of range" in ended.stdout + ended.stderr
+    arguments = f"torch.ones(2, 4, device=DEVICE), torch.tensor([0, {wrong}], device=DEVICE)"
+    assert_fails_on_device(f"tt.cross_entropy({arguments})", "a target that is out of range")
 
 
 def test_bad_arguments():

@@ -9,6 +9,7 @@ from torch import Tensor
 from tritensor.api.docstrings import with_arguments
 from tritensor.api.reductions import spreads
 from tritensor.api.reductions.common import MEANINGS, Dim, checked_dim
+from tritensor.api.segments import Groups, Segments, call_by_segments
 from tritensor.core import scalars
 from tritensor.ops.write_back.call import AffineCall, NormalizeCall, SoftmaxCall
 from tritensor.pytorch import dlpack
@@ -34,10 +35,16 @@ def _axes(dim: Dim) -> int | tuple[int, ...] | None:
 
 
 def _softmax(
-    name: str, input: Tensor, dim: Dim, dtype: torch.dtype | None, where: Tensor | None, out: Any
+    name: str,
+    input: Tensor,
+    dim: Dim,
+    dtype: torch.dtype | None,
+    where: Tensor | None,
+    out: Any,
+    segments: Segments,
 ) -> Tensor:
     inputs = (input,) if where is None else (input, where)
-    return call(SoftmaxCall, (name, _axes(dim), dtype), inputs, out)[0]
+    return call_by_segments(SoftmaxCall, (name, _axes(dim), dtype), inputs, out, segments)[0]
 
 
 @_documented
@@ -48,13 +55,16 @@ def softmax(
     *,
     where: Tensor | None = None,
     out: Tensor | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """As `torch.softmax`. Masked values give 0, even where a whole slice is masked.
 
     Example:
         >>> weights = tt.softmax(scores, -1, where=mask)
     """
-    return _softmax("softmax", input, dim, dtype, where, out)
+    return _softmax("softmax", input, dim, dtype, where, out, (offsets, groups, group_count))
 
 
 @_documented
@@ -65,9 +75,12 @@ def log_softmax(
     *,
     where: Tensor | None = None,
     out: Tensor | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """As `torch.log_softmax`. Masked values give -inf."""
-    return _softmax("log_softmax", input, dim, dtype, where, out)
+    return _softmax("log_softmax", input, dim, dtype, where, out, (offsets, groups, group_count))
 
 
 @_documented
@@ -149,7 +162,7 @@ def group_norm(
                 f"weight and bias need one number for each of {channels} channels, got the shape "
                 f"{(*tensor.shape,)}"
             )
-        return tensor.view(*groups, *[1] * (input.dim() - 2))
+        return tensor.view(*sizes, *[1] * (input.dim() - 2))
 
     input = dlpack.as_tensor(input)
     if input.dim() < 2 or num_groups <= 0 or input.shape[1] % num_groups or 0 in input.shape[1:]:
@@ -158,7 +171,7 @@ def group_norm(
             f"{num_groups} groups that are not empty, got {(*input.shape,)}"
         )
     channels = input.shape[1]
-    groups = num_groups, channels // num_groups
-    grouped = input.unflatten(1, groups), by_group(weight), by_group(bias)
+    sizes = num_groups, channels // num_groups
+    grouped = input.unflatten(1, sizes), by_group(weight), by_group(bias)
     result = _affine("group_norm", 2, *grouped, eps, None).flatten(1, 2)
     return result if out is None else copy_into([dlpack.as_writable(out)], [result])[0]

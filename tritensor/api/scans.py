@@ -12,9 +12,10 @@ from tritensor.api.functions import Function, Input, applied, as_tensors
 from tritensor.api.reductions.common import MEANINGS, Out
 from tritensor.api.reductions.extrema import ValuesAndIndices
 from tritensor.api.reductions.general import MAPPING
+from tritensor.api.segments import call_by_segments
 from tritensor.core import scalars
 from tritensor.ops.scan.call import RecurrenceCall, ScanCall
-from tritensor.pytorch.routing import call, constant
+from tritensor.pytorch.routing import constant
 from tritensor.reducers.reducer import Reducer
 
 _MEANINGS = MEANINGS | {
@@ -38,9 +39,10 @@ def _named(
     exclusive: bool,
     dtype: torch.dtype | None,
     out: Out,
+    offsets: Tensor | None,
 ) -> Sequence[Tensor]:
     arguments = name, statistic, _axis(dim), bool(reverse), bool(exclusive), dtype
-    return call(ScanCall, arguments, (input,), out)
+    return call_by_segments(ScanCall, arguments, (input,), out, (offsets, None, None))
 
 
 @_documented
@@ -52,6 +54,7 @@ def cumsum(
     reverse: bool = False,
     exclusive: bool = False,
     out: Tensor | None = None,
+    offsets: Tensor | None = None,
 ) -> Tensor:
     """The running sum, as `torch.cumsum`. Integers and bools give int64.
 
@@ -59,7 +62,7 @@ def cumsum(
         >>> offsets = tt.cumsum(lengths, 0, exclusive=True)
     """
     dtype = out.dtype if dtype is None and isinstance(out, Tensor) else dtype
-    return _named("cumsum", "sum", input, dim, reverse, exclusive, dtype, out)[0]
+    return _named("cumsum", "sum", input, dim, reverse, exclusive, dtype, out, offsets)[0]
 
 
 @_documented
@@ -71,10 +74,11 @@ def cumprod(
     reverse: bool = False,
     exclusive: bool = False,
     out: Tensor | None = None,
+    offsets: Tensor | None = None,
 ) -> Tensor:
     """The running product, as `torch.cumprod`. A product out of range spoils no later one."""
     dtype = out.dtype if dtype is None and isinstance(out, Tensor) else dtype
-    return _named("cumprod", "prod", input, dim, reverse, exclusive, dtype, out)[0]
+    return _named("cumprod", "prod", input, dim, reverse, exclusive, dtype, out, offsets)[0]
 
 
 @_documented
@@ -86,9 +90,12 @@ def logcumsumexp(
     reverse: bool = False,
     exclusive: bool = False,
     out: Tensor | None = None,
+    offsets: Tensor | None = None,
 ) -> Tensor:
     """The logarithm of the running sum of exponentials, as `torch.logcumsumexp`."""
-    return _named("logcumsumexp", "logsumexp", input, dim, reverse, exclusive, dtype, out)[0]
+    return _named("logcumsumexp", "logsumexp", input, dim, reverse, exclusive, dtype, out, offsets)[
+        0
+    ]
 
 
 @_documented
@@ -100,13 +107,14 @@ def cummax(
     reverse: bool = False,
     exclusive: bool = False,
     out: Out = None,
+    offsets: Tensor | None = None,
 ) -> ValuesAndIndices:
     """The running maximum and its index, as `torch.cummax`: NaN wins, and ties go to the latest.
 
     With `exclusive`, the first result is the dtype's lowest value, at index -1.
     """
     return ValuesAndIndices(
-        *_named("cummax", "running max", input, dim, reverse, exclusive, dtype, out)
+        *_named("cummax", "running max", input, dim, reverse, exclusive, dtype, out, offsets)
     )
 
 
@@ -119,10 +127,11 @@ def cummin(
     reverse: bool = False,
     exclusive: bool = False,
     out: Out = None,
+    offsets: Tensor | None = None,
 ) -> ValuesAndIndices:
     """The running minimum and its index. See `cummax`."""
     return ValuesAndIndices(
-        *_named("cummin", "running min", input, dim, reverse, exclusive, dtype, out)
+        *_named("cummin", "running min", input, dim, reverse, exclusive, dtype, out, offsets)
     )
 
 
@@ -142,6 +151,7 @@ def linear_recurrence(
     reverse: bool = False,
     *,
     out: Tensor | None = None,
+    offsets: Tensor | None = None,
 ) -> Tensor:
     """The states `h[t] = a[t] * h[t - 1] + b[t]`, or with `reverse` from `h[t + 1]`.
 
@@ -149,7 +159,9 @@ def linear_recurrence(
         >>> returns = tt.linear_recurrence(0.99, rewards, 0, reverse=True)
     """
     inputs, numbers = as_tensors((a, b) if initial is None else (a, b, initial), "recurrence")
-    return call(RecurrenceCall, (_axis(dim), bool(reverse), numbers), inputs, out)[0]
+    return call_by_segments(
+        RecurrenceCall, (_axis(dim), bool(reverse), numbers), inputs, out, (offsets, None, None)
+    )[0]
 
 
 @with_arguments(
@@ -172,6 +184,7 @@ def scan(
     derivative: triton.JITFunction | None = None,
     dtype: torch.dtype | None = None,
     out: Out = None,
+    offsets: Tensor | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
     """A reducer's results for every prefix. `combine(earlier, later)` need not commute.
 
@@ -188,5 +201,5 @@ def scan(
     statistic = reducer if isinstance(reducer, str) else constant(reducer)
     order = _axis(dim), bool(reverse), bool(exclusive)
     arguments = "", statistic, *order, dtype, map, constant(derivative), numbers
-    results = call(ScanCall, arguments, tensors, out)
+    results = call_by_segments(ScanCall, arguments, tensors, out, (offsets, None, None))
     return results[0] if len(results) == 1 else tuple(results)

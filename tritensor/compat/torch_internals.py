@@ -30,6 +30,9 @@ below_autograd = torch._C._AutoDispatchBelowAutograd
 # Documented despite its underscore, and the only way to assert on symbolic sizes.
 require = torch._check
 
+# Likewise, and the only check of a tensor's values that does not wait for the GPU.
+assert_on_device = torch._assert_async
+
 # Makes a tensor with the sign bit that `Tensor.is_neg` reads. Only `conj().imag` does so publicly.
 negated_view = Tensor._neg_view
 

@@ -65,6 +65,11 @@ def as_parts(value: Value) -> tl.tuple:
 
 
 @triton.jit
+def broadcast(value: Value, SHAPE: tl.constexpr) -> Value:
+    return as_value([tl.broadcast_to(part, SHAPE) for part in as_parts(value)])
+
+
+@triton.jit
 def decode(stored: tl.tensor, ELEMENT: tl.constexpr) -> Value:
     """The value of what `memory.load` returns."""
     if ELEMENT.name == "complex64":

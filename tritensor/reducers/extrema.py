@@ -201,8 +201,8 @@ def _define(reducer: Reducer, request: Request, *results: torch.dtype | None) ->
         raise RuntimeError(f"{request.name} needs values that have an order, got {dtype}")
     if None in results and request.masked and dtypes.is_integral(dtype) and not has_initial:
         raise RuntimeError(
-            f"{request.name} of {dtype} with where= needs initial=, the result of a fully masked "
-            "slice"
+            f"{request.name} of {dtype} with where= or segments needs initial=, the result of a "
+            "slice without values"
         )
     statistic = Statistic(
         reducer,

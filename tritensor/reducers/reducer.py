@@ -128,6 +128,8 @@ class Statistic(Static):
     update: triton.JITFunction | None = None
     """`update(state, values, indices, valid)` stands in for a fold and its combination, where
     knowing the state saves work. It gets the indices as `absorb` does."""
+    is_key: bool = False
+    """Whether its state is a segment's number, at whose change the other statistics restart."""
     skips_nan: bool = False
     masked: bool = False
     index_dtype: torch.dtype = torch.int32

@@ -125,6 +125,20 @@ def _define_restarting_sum(request: Request) -> Definition:
     return Definition(request.like_a_sum(reducer))
 
 
+@triton.jit
+def _latest_key(a: State, b: State) -> State:
+    return tl.where(b < 0, a, b)
+
+
+@triton.jit
+def _no_results(state: State, count: tl.tensor) -> tl.tuple:
+    return ()
+
+
+KEY = Statistic(
+    Reducer(identity=-1, combine=_latest_key, finalise=_no_results), torch.int32, (), is_key=True
+)
+
 BUILT_INS = {
     "running max": BuiltIn(partial(_define_running_extremum, True)),
     "running min": BuiltIn(partial(_define_running_extremum, False)),

@@ -189,6 +189,8 @@ def combine_rows(a: tl.tuple, b: tl.tuple, JOB: tl.constexpr) -> tl.tuple:
     parts: tl.tuple = ()
     for i in tl.static_range(len(JOB.statistics)):
         parts += combine(earlier[i], later[i], static(JOB.statistics[i]))
+    if JOB.statistics[-1].is_key:
+        parts = either(parts[-1] == a[-1], parts, b)
     return parts
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tritensor.api import contractions
+from tritensor.api.accelerating.substitutes import Substitute
 from tritensor.compat import torch_internals
 from tritensor.core.tensors import TensorSpec, spec_of
 from tritensor.pytorch import invariance
@@ -26,6 +27,8 @@ class Description(NamedTuple):
     keywords: tuple[str, ...]
     values: tuple[Any, ...]
     is_invariant: bool
+    is_required: bool
+    """Whether it is taken even if it does not pay."""
     allows_tf32: bool
 
     @property
@@ -38,10 +41,12 @@ class Description(NamedTuple):
         return _stand_in(self.args), dict(zip(self.keywords, values, strict=True))
 
 
-def describe(overload: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Description:
+def describe(substitute: Substitute, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Description:
     """Raises `NotImplementedError` unless all tensors are plain."""
     described = _described(args), (*kwargs,), _described(kwargs.values())
-    return Description(overload, *described, invariance.setting.is_on, contractions.allows_tf32())
+    is_invariant = invariance.setting.is_on
+    settings = is_invariant, is_invariant or substitute.is_required, contractions.allows_tf32()
+    return Description(substitute.overload, *described, *settings)
 
 
 def leaves(tree: Any) -> Iterator[Any]:

@@ -102,7 +102,7 @@ def _kernel(substitute: Substitute, records: bool, torchs: Kernel) -> Kernel:
             ruled_out, counts = block.tallies[substitute, signature(*args)]
         except TypeError:  # A tracer's sizes are symbols.
             return torchs(*args, **kwargs)
-        if ruled_out and not setting.is_on:
+        if ruled_out and not (setting.is_on or (substitute.is_atomic and substitute.is_required)):
             counts[ruled_out] += 1
             return torchs(*args, **kwargs)
         had_grad = torch.is_grad_enabled()

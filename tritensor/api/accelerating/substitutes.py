@@ -10,7 +10,7 @@ import triton
 from torch import Tensor
 
 from tritensor.api import contractions, distances, scans
-from tritensor.api.accelerating import normalisations
+from tritensor.api.accelerating import normalisations, scatters
 from tritensor.api.reductions import extrema, spreads, sums
 from tritensor.core import dtypes
 from tritensor.core.device import INTERPRETED
@@ -45,6 +45,12 @@ class Substitute:
     torchs_launches: int = 1
     is_pairwise: bool = False
     """Whether its work is that of all pairs of points, however few bytes they take."""
+    is_atomic: bool = False
+    """Whether torch's kernel adds by atomics, and its deterministic one is far slower."""
+
+    @property
+    def is_required(self) -> bool:
+        return self.is_atomic and torch.are_deterministic_algorithms_enabled()
 
     @property
     def name(self) -> str:
@@ -73,6 +79,10 @@ def _after_addend(addend: Tensor, a: Tensor, b: Tensor) -> Signature:
 
 def _of_list(equation: str, operands: Sequence[Tensor]) -> Signature:
     return operands[0].dtype if operands else None, *[operand.shape for operand in operands]
+
+
+def _of_source(x: Tensor, dim: int, index: Tensor, source: Tensor, *others: Any) -> Signature:
+    return source.dtype, source.shape, x.shape
 
 
 def _product(equation: str, a: Tensor, b: Tensor, **options: Any) -> Tensor:
@@ -161,6 +171,22 @@ def _scan(function: Callable[..., Any], **fields: Any) -> list[Substitute]:
     return _reduction(normalisations.of_contiguous(function), function.__name__, **fields)
 
 
+def _scatter(function: Callable[..., Tensor], overloads: str) -> list[Substitute]:
+    """Each also in place."""
+    names = [overload.partition(".") for overload in overloads.split()]
+    return [
+        Substitute(
+            f"{name}{'_' * in_place}{dot}{suffix}",
+            functools.partial(function, in_place),
+            _of_source,
+            _NUMBERS,
+            is_atomic=True,
+        )
+        for name, dot, suffix in names
+        for in_place in (False, True)
+    ]
+
+
 _RMS_NORM = _with_backward(
     normalisations.rms_norm, normalisations.rms_norm_backward, "_fused_rms_norm"
 )
@@ -210,5 +236,8 @@ SUBSTITUTES = {
         *_scan(scans.logcumsumexp, dtypes=_INEXACT),
         *_scan(scans.cummax),
         *_scan(scans.cummin),
+        *_reduction(scatters.segment_reduce, "segment_reduce"),
+        *_scatter(scatters.index_reduce, "index_add index_reduce"),
+        *_scatter(scatters.scatter_reduce, "scatter_add scatter_reduce.two"),
     )
 }

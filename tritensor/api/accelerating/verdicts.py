@@ -30,7 +30,7 @@ def attempt(
 ) -> tuple[Reason, Any]:
     """The result if the call is taken. Otherwise nothing has been written."""
     try:
-        verdict = _verdict(describe(substitute.overload, args, kwargs))
+        verdict = _verdict(describe(substitute, args, kwargs))
     except NotImplementedError:
         return Reason.SUBCLASS, None
     if verdict.reason is not Reason.TAKEN:
@@ -62,10 +62,8 @@ def _verdict(call: Description) -> _Verdict:
         return _Verdict(Reason.UNSERVED)
     is_recorded = any(operand.is_recorded for operand in call.operands)
     pays = partial(payoff.pays, SUBSTITUTES[call.overload], trial.problems, is_recorded, gpu)
-    if not (trial.problems and (call.is_invariant or pays())):
+    if not (trial.problems and (call.is_required or pays())):
         return _Verdict(Reason.AS_FAST)
-    # Invariance comes first, so such a call waits.
-    compilation = (
-        None if call.is_invariant else background.Compilation(call, trial.problems, device)
-    )
+    # Repeatable bits come first, so such a call waits.
+    compilation = None if call.is_required else background.Compilation(call, trial.problems, device)
     return _Verdict(Reason.TAKEN, trial.function, is_recorded, compilation)

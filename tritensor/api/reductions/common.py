@@ -8,6 +8,8 @@ from torch import Tensor
 
 from tritensor.api.docstrings import with_arguments
 from tritensor.api.functions import Applied
+from tritensor.api.segments import MEANINGS as OF_SEGMENTS
+from tritensor.api.segments import Segments, call_by_segments
 from tritensor.core import scalars
 from tritensor.ops.reduce.call import ReductionCall
 from tritensor.ops.write_back.call import ApplyCall
@@ -34,7 +36,7 @@ MEANINGS = {
     "out": "Where to write: a tensor of any layout for each result. An empty one is resized.",
     "axis": "NumPy's name for `dim`.",
     "keepdims": "NumPy's name for `keepdim`.",
-}
+} | OF_SEGMENTS
 documented = with_arguments(MEANINGS)
 
 _IN_OUT_DTYPE = tuple(name for name, one in named.BUILT_INS.items() if one.computes_in_out_dtype)
@@ -50,6 +52,7 @@ def run(
     out: Out,
     axis: Dim,
     keepdims: bool | None,
+    segments: Segments,
     *others: Any,
     applied: Applied | None = None,
 ) -> Sequence[Tensor]:
@@ -73,8 +76,11 @@ def run(
     arguments = statistics, dim, keeps, dtype, where is not None, *others
     if applied is not None:
         fields = arguments, len(inputs), applied.function, applied.python_numbers
-        return call(ApplyCall, fields, inputs + applied.inputs, out)
-    return call(ReductionCall, arguments, inputs, out)
+        return call_by_segments(ApplyCall, fields, inputs + applied.inputs, out, segments)
+    offsets, groups, count = segments
+    if offsets is None and groups is None and count is None:  # A warm call has no time for a frame.
+        return call(ReductionCall, arguments, inputs, out)
+    return call_by_segments(ReductionCall, arguments, inputs, out, segments)
 
 
 def wanted(statistics: Any) -> named.Wanted:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tritensor.api.reductions.common import Dim, documented, run
+from tritensor.api.segments import Groups
 from tritensor.core import scalars
 
 
@@ -32,10 +33,23 @@ def amax(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The largest value, or NaN if there is one. Ties share the gradient evenly."""
     return run(
-        (input,), ("amax",), dim, keepdim, dtype, where, out, axis, keepdims, _numbers(initial)
+        (input,),
+        ("amax",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        _numbers(initial),
     )[0]
 
 
@@ -51,10 +65,23 @@ def amin(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The smallest value, or NaN if there is one. Ties share the gradient evenly."""
     return run(
-        (input,), ("amin",), dim, keepdim, dtype, where, out, axis, keepdims, _numbers(initial)
+        (input,),
+        ("amin",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        _numbers(initial),
     )[0]
 
 
@@ -70,6 +97,9 @@ def aminmax(
     out: Sequence[Tensor] | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> MinAndMax:
     """The smallest and the largest value, from one read."""
     return MinAndMax(
@@ -83,6 +113,7 @@ def aminmax(
             out,
             axis,
             keepdims,
+            (offsets, groups, group_count),
             _numbers(initial),
         )
     )
@@ -99,6 +130,9 @@ def max(
     where: Tensor | None = None,
     out: Tensor | None = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor: ...
 
 
@@ -113,6 +147,9 @@ def max(
     where: Tensor | None = None,
     out: Sequence[Tensor] | None = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> ValuesAndIndices: ...
 
 
@@ -127,6 +164,9 @@ def max(
     where: Tensor | None = None,
     out: Sequence[Tensor] | None = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> ValuesAndIndices: ...
 
 
@@ -142,6 +182,9 @@ def max(
     out: Tensor | Sequence[Tensor] | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor | ValuesAndIndices:
     """The largest value and its first index, or without `dim` the value alone.
 
@@ -149,7 +192,17 @@ def max(
     """
     name = "max without dim" if dim is None and axis is None else "max"
     results = run(
-        (input,), (name,), dim, keepdim, dtype, where, out, axis, keepdims, _numbers(initial)
+        (input,),
+        (name,),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        _numbers(initial),
     )
     return ValuesAndIndices(*results) if len(results) > 1 else results[0]
 
@@ -165,6 +218,9 @@ def min(
     where: Tensor | None = None,
     out: Tensor | None = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor: ...
 
 
@@ -179,6 +235,9 @@ def min(
     where: Tensor | None = None,
     out: Sequence[Tensor] | None = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> ValuesAndIndices: ...
 
 
@@ -193,6 +252,9 @@ def min(
     where: Tensor | None = None,
     out: Sequence[Tensor] | None = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> ValuesAndIndices: ...
 
 
@@ -208,6 +270,9 @@ def min(
     out: Tensor | Sequence[Tensor] | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor | ValuesAndIndices:
     """The smallest value and its first index, or without `dim` the value alone.
 
@@ -215,7 +280,17 @@ def min(
     """
     name = "min without dim" if dim is None and axis is None else "min"
     results = run(
-        (input,), (name,), dim, keepdim, dtype, where, out, axis, keepdims, _numbers(initial)
+        (input,),
+        (name,),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        _numbers(initial),
     )
     return ValuesAndIndices(*results) if len(results) > 1 else results[0]
 
@@ -231,12 +306,26 @@ def argmax(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The first index of the largest value, counted row-major within the reduced axes.
 
     NaN wins, and a slice with no values gives -1.
     """
-    return run((input,), ("argmax",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("argmax",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -250,12 +339,26 @@ def argmin(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The first index of the smallest value, counted row-major within the reduced axes.
 
     NaN wins, and a slice with no values gives -1.
     """
-    return run((input,), ("argmin",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("argmin",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -270,10 +373,23 @@ def nanmax(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The largest of the values that are not NaN, or NaN if there are none."""
     return run(
-        (input,), ("nanmax",), dim, keepdim, dtype, where, out, axis, keepdims, _numbers(initial)
+        (input,),
+        ("nanmax",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        _numbers(initial),
     )[0]
 
 
@@ -289,10 +405,23 @@ def nanmin(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The smallest of the values that are not NaN, or NaN if there are none."""
     return run(
-        (input,), ("nanmin",), dim, keepdim, dtype, where, out, axis, keepdims, _numbers(initial)
+        (input,),
+        ("nanmin",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        _numbers(initial),
     )[0]
 
 
@@ -307,9 +436,23 @@ def nanargmax(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The first index of the largest value that is not NaN, or -1 if there is none."""
-    return run((input,), ("nanargmax",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("nanargmax",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -323,9 +466,23 @@ def nanargmin(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The first index of the smallest value that is not NaN, or -1 if there is none."""
-    return run((input,), ("nanargmin",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("nanargmin",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 def _numbers(initial: Any) -> tuple[Any, ...]:

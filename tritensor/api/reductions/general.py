@@ -19,6 +19,7 @@ from tritensor.api.reductions.common import (
     run,
     wanted,
 )
+from tritensor.api.segments import Groups
 from tritensor.core import scalars
 from tritensor.pytorch.routing import constant
 
@@ -61,6 +62,9 @@ def reduce(
     out: Out = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
     """One or several statistics, from one read of the inputs.
 
@@ -97,6 +101,7 @@ def reduce(
         out,
         axis,
         keepdims,
+        (offsets, groups, group_count),
         numbers,
         *functions,
         applied=application,

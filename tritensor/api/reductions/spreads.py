@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tritensor.api.docstrings import with_arguments
 from tritensor.api.reductions.common import MEANINGS, Dim, documented, run
+from tritensor.api.segments import Groups
 from tritensor.core import dtypes, scalars
 
 
@@ -24,10 +25,25 @@ def var(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The variance, from one read. Neither a large mean nor an outlier costs it digits."""
     dim, numbers = _dim_and_numbers(dim, unbiased, correction)
-    return run((input,), ("var",), dim, keepdim, dtype, where, out, axis, keepdims, numbers)[0]
+    return run(
+        (input,),
+        ("var",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        numbers,
+    )[0]
 
 
 @documented
@@ -43,10 +59,25 @@ def std(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The standard deviation, which is the square root of the variance."""
     dim, numbers = _dim_and_numbers(dim, unbiased, correction)
-    return run((input,), ("std",), dim, keepdim, dtype, where, out, axis, keepdims, numbers)[0]
+    return run(
+        (input,),
+        ("std",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        numbers,
+    )[0]
 
 
 @documented
@@ -62,11 +93,24 @@ def var_mean(
     out: Sequence[Tensor] | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The variance and the mean, from one read."""
     dim, numbers = _dim_and_numbers(dim, unbiased, correction)
     spread, mean = run(
-        (input,), ("var_mean",), dim, keepdim, dtype, where, out, axis, keepdims, numbers
+        (input,),
+        ("var_mean",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        numbers,
     )
     return spread, mean
 
@@ -84,11 +128,24 @@ def std_mean(
     out: Sequence[Tensor] | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The standard deviation and the mean, from one read."""
     dim, numbers = _dim_and_numbers(dim, unbiased, correction)
     spread, mean = run(
-        (input,), ("std_mean",), dim, keepdim, dtype, where, out, axis, keepdims, numbers
+        (input,),
+        ("std_mean",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        numbers,
     )
     return spread, mean
 
@@ -106,10 +163,25 @@ def nanvar(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The variance of the values that are not NaN."""
     dim, numbers = _dim_and_numbers(dim, unbiased, correction)
-    return run((input,), ("nanvar",), dim, keepdim, dtype, where, out, axis, keepdims, numbers)[0]
+    return run(
+        (input,),
+        ("nanvar",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        numbers,
+    )[0]
 
 
 @documented
@@ -125,10 +197,25 @@ def nanstd(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The standard deviation of the values that are not NaN."""
     dim, numbers = _dim_and_numbers(dim, unbiased, correction)
-    return run((input,), ("nanstd",), dim, keepdim, dtype, where, out, axis, keepdims, numbers)[0]
+    return run(
+        (input,),
+        ("nanstd",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        numbers,
+    )[0]
 
 
 @with_arguments(MEANINGS | {"x": MEANINGS["input"]})
@@ -143,6 +230,9 @@ def vector_norm(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The norm of any order, as `torch.linalg.vector_norm`, but safe from overflow on the way."""
     if dtype is not None and isinstance(x, Tensor):
@@ -150,7 +240,19 @@ def vector_norm(
         if narrows or dtype.is_complex != x.is_complex() or dtypes.is_integral(x.dtype):
             raise RuntimeError(f"dtype={dtype} is not a wider dtype of the same kind as {x.dtype}")
     numbers = 1, scalars.number(ord, "ord")
-    return run((x,), ("vector_norm",), dim, keepdim, dtype, where, out, axis, keepdims, numbers)[0]
+    return run(
+        (x,),
+        ("vector_norm",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+        numbers,
+    )[0]
 
 
 def _dim_and_numbers(

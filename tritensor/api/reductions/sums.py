@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tritensor.api.reductions.common import Dim, documented, run
+from tritensor.api.segments import Groups
 from tritensor.core import dtypes
 
 
@@ -18,6 +19,9 @@ def sum(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The sum, which is 0 for no values.
 
@@ -26,7 +30,18 @@ def sum(
     Example:
         >>> tt.sum(x, (0, 2), where=x > 0)
     """
-    return run((input,), ("sum",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("sum",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -40,9 +55,23 @@ def mean(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The arithmetic mean, which is NaN for no values. It does not overflow on the way."""
-    return run((input,), ("mean",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("mean",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -56,9 +85,23 @@ def prod(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The product, which is 1 for no values. It does not overflow or vanish on the way."""
-    return run((input,), ("prod",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("prod",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -72,11 +115,25 @@ def logsumexp(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The logarithm of the sum of exponentials, in one pass and safe from overflow."""
     if dtype is None and isinstance(input, Tensor) and dtypes.is_integral(input.dtype):
         dtype = torch.get_default_dtype()
-    return run((input,), ("logsumexp",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("logsumexp",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -90,9 +147,23 @@ def count_nonzero(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """How many values are not zero, as int64."""
-    return run((input,), ("count_nonzero",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("count_nonzero",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -106,9 +177,23 @@ def any(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """Whether any value is not zero."""
-    return run((input,), ("any",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("any",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -122,9 +207,23 @@ def all(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """Whether no value is zero."""
-    return run((input,), ("all",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("all",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -138,9 +237,23 @@ def nansum(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The sum of the values that are not NaN."""
-    return run((input,), ("nansum",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("nansum",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -154,9 +267,23 @@ def nanmean(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The mean of the values that are not NaN, or NaN if there are none."""
-    return run((input,), ("nanmean",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("nanmean",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]
 
 
 @documented
@@ -170,6 +297,20 @@ def nanprod(
     out: Tensor | None = None,
     axis: Dim = None,
     keepdims: bool | None = None,
+    offsets: Tensor | None = None,
+    groups: Tensor | Groups | None = None,
+    group_count: int | None = None,
 ) -> Tensor:
     """The product of the values that are not NaN."""
-    return run((input,), ("nanprod",), dim, keepdim, dtype, where, out, axis, keepdims)[0]
+    return run(
+        (input,),
+        ("nanprod",),
+        dim,
+        keepdim,
+        dtype,
+        where,
+        out,
+        axis,
+        keepdims,
+        (offsets, groups, group_count),
+    )[0]

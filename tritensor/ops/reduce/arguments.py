@@ -42,6 +42,8 @@ class ReduceArguments(NamedTuple):
     shard: ShardRange | None = None
     """Along the reduced axes, if the inputs are shards."""
     layout: Layout | None = None
+    is_ragged: bool = False
+    """Whether it is taken by segments, which differ in their counts as masked slices do."""
 
     def labelling(self, ranks: Sequence[int]) -> Labelling:
         return _labelling(self.axes, self.keepdim, *ranks)
@@ -83,7 +85,7 @@ def _definitions(arguments: ReduceArguments, inputs: Dtypes, length: int) -> tup
         arguments.values_dtype(inputs),
         arguments.dtype is not None and mapped != torch.bool,
         length,
-        arguments.masked,
+        arguments.masked or arguments.is_ragged,
         mapped=arguments.map is not None,
         inexact=maps.inexact(operands) if mapped and not arguments.dtype else None,
         beside=arguments.statistics,
@@ -105,7 +107,10 @@ def _computation(arguments: ReduceArguments, inputs: Dtypes, length: int) -> Com
     seen = tuple(cast or operand for cast, operand in zip(casts, operands, strict=True))
     has_derivative = map is not None and (map.derivative is not None or map.is_traced)
     return Computation(
-        tuple(replace(statistic, masked=arguments.masked) for statistic in statistics),
+        tuple(
+            replace(statistic, masked=arguments.masked or arguments.is_ragged)
+            for statistic in statistics
+        ),
         casts,
         map and as_jit(map.function, seen),
         arguments.masked,

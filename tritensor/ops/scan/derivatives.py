@@ -16,6 +16,7 @@ from tritensor.core import dtypes
 from tritensor.core.operation import Dtypes, MissingDerivativeError, Record, in_kind_of
 from tritensor.core.tensors import TensorSpec
 from tritensor.ops.scan.arguments import ScanArguments
+from tritensor.ops.scan.steps import Steps
 from tritensor.reducers import logsumexp
 
 _RECURRENCE, _RESTARTING = "linear recurrence", "restarting sum"
@@ -33,50 +34,7 @@ class _Linearised(NamedTuple):
     divisor: int | None = None
 
 
-class _Steps:
-    """Adds steps along a scan's axis to its derivative's graph."""
-
-    def __init__(self, scan: ScanArguments, record: Record) -> None:
-        self.forward, self.record, self.call = scan, record, record.graph.call
-        self.dtype = dtypes.accumulator(scan.reduction.values_dtype(record.dtypes))
-        rank = max(len(spec.shape) for spec in record.input_specs)
-        self._axis = scan.reduction.axes[0] - rank if rank else -1
-
-    def scan(self, statistic: str, inputs: Sequence[int], dtype: torch.dtype, **fields: Any) -> int:
-        reduction = self.forward.reduction._replace(
-            statistics=(statistic,), dtype=dtype, layout=None
-        )
-        scan: Any = type(self.forward)(reduction, self.forward.reverse)._replace(**fields)
-        return self.record.graph.apply(scan, inputs)[0]
-
-    def values(self) -> int:
-        dtype = self.forward.reduction.dtype or self.record.dtypes[0]
-        return self.call(lambda x: x.to(dtype), self.record.inputs[0])
-
-    def previous(self, value: int, first: float) -> int:
-        return self.call(partial(self.shifted, not self.forward.reverse, first), value)
-
-    def next(self, value: int, last: float) -> int:
-        return self.call(partial(self.shifted, self.forward.reverse, last), value)
-
-    def shifted(self, is_upwards: bool, fill: Tensor | float, tensor: Tensor) -> Tensor:
-        """By one position along the axis."""
-        first = self.first(tensor)
-        fill = fill.expand_as(first) if isinstance(fill, Tensor) else torch.full_like(first, fill)
-        if not self.varies(tensor):
-            return fill
-        rest = tensor.narrow(self._axis, int(not is_upwards), tensor.shape[self._axis] - 1)
-        return torch.cat((fill, rest) if is_upwards else (rest, fill), self._axis)
-
-    def first(self, tensor: Tensor) -> Tensor:
-        start = -1 if self.forward.reverse else 0
-        return tensor.narrow(self._axis, start, 1) if self.varies(tensor) else tensor
-
-    def varies(self, tensor: Tensor) -> bool:
-        return tensor.dim() >= -self._axis and tensor.shape[self._axis] > 1
-
-
-def _of_product(steps: _Steps) -> _Linearised:
+def _of_product(steps: Steps) -> _Linearised:
     """In float64, since either factor of a gradient may be out of range where that is not."""
     x, dtype = steps.values(), dtypes.promote(steps.dtype, torch.float64)
     earlier = partial(steps.scan, "prod", [x], dtype, exclusive=True)
@@ -87,7 +45,7 @@ def _times_earlier(factor: Tensor, earlier: Tensor) -> Tensor:
     return (factor * earlier).masked_fill(factor.isinf() & (earlier == 0), 0)
 
 
-def _of_logsumexp(steps: _Steps) -> _Linearised:
+def _of_logsumexp(steps: Steps) -> _Linearised:
     """Sums are relative to the running peak, which counts as a constant."""
     x, dtype = steps.call(lambda x: x.to(steps.dtype), steps.values()), steps.dtype
     peak = steps.scan("amax", [steps.call(lambda x: x.detach().real, x)], dtype.to_real())
@@ -101,7 +59,7 @@ def _decay(previous: Tensor, peak: Tensor) -> Tensor:
     return torch.where(previous == peak, 0, previous - peak).exp()
 
 
-def _of_extremum(steps: _Steps) -> _Linearised:
+def _of_extremum(steps: Steps) -> _Linearised:
     index = steps.record.results[1]
     index = steps.next(index, -1) if steps.forward.exclusive else index
     stays = steps.call(torch.eq, index, steps.previous(index, -1))
@@ -112,7 +70,7 @@ def _unless(factor: Tensor, stays: Tensor) -> Tensor:
     return torch.where(stays, 0, factor)
 
 
-def _of_recurrence(steps: _Steps) -> _Linearised:
+def _of_recurrence(steps: Steps) -> _Linearised:
     def previous_states() -> int:
         states, is_upwards = record.results[0], not steps.forward.reverse
         if steps.forward.is_seeded:
@@ -123,7 +81,7 @@ def _of_recurrence(steps: _Steps) -> _Linearised:
     return _Linearised(statistic, record.inputs[0], [previous_states, None], steps.dtype)
 
 
-_RULES: dict[object, Callable[[_Steps], _Linearised]] = {
+_RULES: dict[object, Callable[[Steps], _Linearised]] = {
     "prod": _of_product,
     "logsumexp": _of_logsumexp,
     "running max": _of_extremum,
@@ -157,17 +115,15 @@ def saved(scan: ScanArguments, inputs: Dtypes, wanted: Sequence[bool]) -> list[b
     return [reads_values] * len(inputs) + [False] + [True] * (results - 1)
 
 
-def pull_back(
-    scan: ScanArguments, record: Record, gradient: int | None, wanted: Sequence[bool]
-) -> Sequence[int | None]:
+def pull_back(steps: Steps, gradient: int | None, wanted: Sequence[bool]) -> Sequence[int | None]:
+    scan, record = steps.forward, steps.record
     require_derivative(scan, record.dtypes)
     if gradient is None:
         return [None] * len(wanted)
     if scan.reduction.map:
-        unmapped, of_values, of_mapping = _through_stored_values(scan, record)
-        by_values = pull_back(unmapped, of_values, gradient, [True])
+        unmapped, of_mapping = _through_stored_values(steps)
+        by_values = pull_back(unmapped, gradient, [True])
         return _mapping(scan).pull_back(of_mapping, by_values, wanted)
-    steps = _Steps(scan, record)
     if scan.reduction.statistics == ("sum",):
         dtype = scan.reduction.dtype or dtypes.arithmetic(record.dtypes[0])
         order = {"reverse": not scan.reverse, "exclusive": scan.exclusive}
@@ -180,7 +136,7 @@ def pull_back(
     ]
 
 
-def _transposed(steps: _Steps, gradient: int, wanted: Sequence[bool]) -> list[int | None]:
+def _transposed(steps: Steps, gradient: int, wanted: Sequence[bool]) -> list[int | None]:
     def next_gates(gates: Tensor) -> Tensor:
         """Gates that are broadcast along the axis are their own successors."""
         return (steps.shifted(scan.reverse, 0, gates) if steps.varies(gates) else gates).conj()
@@ -213,12 +169,13 @@ def _as_gradient_of(spec: TensorSpec, gradient: Tensor) -> Tensor:
     return gradient if gradient.shape == spec.shape else gradient.sum_to_size(spec.shape)
 
 
-def push_forward(scan: ScanArguments, record: Record, tangents: Sequence[int | None]) -> int | None:
+def push_forward(steps: Steps, tangents: Sequence[int | None]) -> int | None:
+    scan, record = steps.forward, steps.record
     require_derivative(scan, record.dtypes)
     if scan.reduction.map:
-        unmapped, of_values, of_mapping = _through_stored_values(scan, record)
-        return push_forward(unmapped, of_values, _mapping(scan).push_forward(of_mapping, tangents))
-    steps, given = _Steps(scan, record), [t for t in tangents if t is not None]
+        unmapped, of_mapping = _through_stored_values(steps)
+        return push_forward(unmapped, _mapping(scan).push_forward(of_mapping, tangents))
+    given = [t for t in tangents if t is not None]
     if scan.reduction.statistics == ("sum",) or not given:
         return steps.scan("sum", given, steps.dtype, exclusive=scan.exclusive) if given else None
     rule = _RULES[scan.reduction.statistics[0]](steps)
@@ -245,16 +202,13 @@ def _mapping(scan: ScanArguments) -> Any:
     )
 
 
-def _through_stored_values(
-    scan: ScanArguments, record: Record
-) -> tuple[ScanArguments, Record, Record]:
-    """The scan of the stored values, its record, and that of the step that stores them."""
+def _through_stored_values(steps: Steps) -> tuple[Steps, Record]:
+    """The scan of the stored values, and the record of the step that stores them."""
+    scan, record = steps.forward, steps.record
     mapping, shapes = _mapping(scan), [spec.shape for spec in record.input_specs]
     stored = record.graph.apply(mapping, record.inputs)
     shape = mapping.labelling([*map(len, shapes)]).result_shape(shapes)
     spec = TensorSpec(shape, (0,) * len(shape), mapping.map.dtype)
-    return (
-        scan._replace(reduction=scan.reduction._replace(map=None, dtype=None)),
-        record._replace(input_specs=[spec], inputs=stored),
-        record._replace(results=stored),
-    )
+    unmapped = scan._replace(reduction=scan.reduction._replace(map=None, dtype=None))
+    of_values = record._replace(input_specs=[spec], inputs=stored)
+    return Steps(unmapped, of_values, steps.keys), record._replace(results=stored)

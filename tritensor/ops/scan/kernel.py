@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from tritensor.jit.elements import as_parts, convert
-from tritensor.jit.folding import last_along, scan_parts
+from tritensor.jit.folding import either, last_along, scan_parts
 from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import Static, static
 from tritensor.ops.reduce.kernels.loading import (
@@ -21,7 +21,14 @@ from tritensor.ops.reduce.kernels.loading import (
 from tritensor.ops.slices.relay import Grid, pass_on, take_ticket
 from tritensor.ops.slices.tiles import Walk, locate, slice_starts, store_chunks
 from tritensor.reducers.reducer import Parameters
-from tritensor.reducers.states import combine_rows, identity, lift, results_of
+from tritensor.reducers.states import (
+    by_statistic,
+    combine_rows,
+    identity_states,
+    in_a_row,
+    lift,
+    results_of,
+)
 
 
 class Order(Static):
@@ -56,7 +63,8 @@ def scan_kernel(
     else:
         tile, first, steps = tl.program_id(0), 0, grid.pieces
     STATISTIC: tl.constexpr = JOB.statistics[0]
-    carry = identity(static(TILE.one_slot.chunk_shape), STATISTIC)
+    IS_KEYED: tl.constexpr = JOB.statistics[-1].is_key
+    carry = in_a_row(identity_states(static(TILE.one_slot.chunk_shape), JOB))
     if ORDER.is_seeded:
         SLOT: tl.constexpr = TILE.one_slot
         starts = slice_starts(walk, tile, TILE)
@@ -69,11 +77,13 @@ def scan_kernel(
         piece = (first + step + tl.zeros((), tl.int32)).to(walk.slots.total.dtype)
         place = locate(walk, tile, _slots(walk, piece, TILE.unroll, TILE, ORDER), TILE, INPUTS)
         loaded = load_chunks(inputs, place.vectors, place.starts, walk.run, TILE, INPUTS)
-        values, valid = mapped(loaded, tl.full((), True, tl.int1), INPUTS)
+        values, valid = mapped(loaded[: len(loaded) - IS_KEYED], tl.full((), True, tl.int1), INPUTS)
         # Padding comes last, where it changes no result. Only a window starts with strangers.
         valid = as_chunk(place.inside if TILE.windowed else valid, TILE)
         index = as_chunk(place.index.to(JOB.index_type), TILE)
         parts = lift(values, index, valid, parameters, STATISTIC)
+        if IS_KEYED:
+            parts += lift(loaded[-1], index, valid, parameters, static(JOB.statistics[-1]))
 
         earlier_halves, parts = _sweep_up(parts, ORDER.reverse, JOB)
         before, up_to = _scan_lanes(parts, JOB)
@@ -86,9 +96,13 @@ def scan_kernel(
 
         covered = count - 1 - index if ORDER.reverse else index
         if ORDER.exclusive:
-            results = results_of((before,), covered, parameters, JOB)
+            if IS_KEYED:
+                before = either(
+                    before[-1] == loaded[-1], before, in_a_row(identity_states((), JOB))
+                )
+            results = results_of(by_statistic(before, JOB), covered, parameters, JOB)
         else:
-            results = results_of((up_to,), covered + 1, parameters, JOB)
+            results = results_of(by_statistic(up_to, JOB), covered + 1, parameters, JOB)
         slots = _slots(walk, piece, TILE.unroll, static(STORES.tile), ORDER)
         place = locate(walk, tile, slots, static(STORES.tile), INPUTS)
         store_chunks(results, outputs, walk, place, TILE, INPUTS, STORES)
@@ -170,7 +184,7 @@ def _interleaved(earlier: tl.tuple, later: tl.tuple, REVERSE: tl.constexpr) -> t
 @triton.jit
 def _scan_lanes(parts: tl.tuple, JOB: tl.constexpr) -> tl.tuple:
     """Triton's scan is inclusive only, so the exclusive state rides along."""
-    both = identity(parts[0].shape, static(JOB.statistics[0])) + parts
+    both = in_a_row(identity_states(parts[0].shape, JOB)) + parts
     if parts[0].shape[2] > 1:
         both = scan_parts(both, 2, _combine_both, JOB)
     return both[: len(parts)], both[len(parts) :]

@@ -14,6 +14,7 @@ from tritensor.core.tensors import Layout, TensorSpec
 from tritensor.ops.scan import derivatives
 from tritensor.ops.scan.arguments import ScanArguments
 from tritensor.ops.scan.planning import ScanProblem
+from tritensor.ops.scan.steps import Steps
 from tritensor.ops.slices.problem import arranged, result_layout
 
 
@@ -34,13 +35,23 @@ class Scan(ScanArguments):
     ) -> ScanProblem:
         reduction, shape = self.reduction, broadcast_shapes([spec.shape for spec in inputs])
         length = math.prod([shape[axis] for axis in reduction.axes])
-        computation = reduction.computation(tuple([spec.dtype for spec in inputs]), length).indexed
+        operands = self.without_key([spec.dtype for spec in inputs])
+        computation = reduction.computation(operands, length).indexed
+        computation = computation.keyed if self.is_keyed else computation
         layout = result_layout(reduction, inputs, shape)
         results = out or tuple(
             [TensorSpec.dense(shape, d, layout) for d in computation.result_dtypes]
         )
         walk = arranged(reduction, computation, shape, inputs, results)
-        return ScanProblem(walk, inputs, results, reduction.is_invariant, *self[1:])
+        return ScanProblem(
+            walk,
+            inputs,
+            results,
+            reduction.is_invariant,
+            self.reverse,
+            self.exclusive,
+            self.is_seeded,
+        )
 
     def batched(self, inputs: Sequence[Tensor]) -> tuple[Self, Sequence[Tensor]]:
         reduction, inputs = self.reduction.batched(inputs)
@@ -55,21 +66,31 @@ class Scan(ScanArguments):
         )
 
     def recording(self, dtypes: Dtypes) -> Recording | None:
-        if not derivatives.has_derivative(self, dtypes):
+        if not derivatives.has_derivative(self, dtypes := self.without_key(dtypes)):
             return None
         return Recording(self, len(self.reduction.computation(dtypes, 0).result_dtypes))
 
     def require_derivative(self, dtypes: Dtypes) -> None:
-        derivatives.require_derivative(self, dtypes)
+        derivatives.require_derivative(self, self.without_key(dtypes))
 
     def saved(self, dtypes: Dtypes, wanted: Sequence[bool]) -> Sequence[bool]:
-        return derivatives.saved(self, dtypes, wanted)
+        saved, count = (
+            derivatives.saved(self, self.without_key(dtypes), wanted),
+            len(dtypes) - self.is_keyed,
+        )
+        return *saved[:count], *[True] * self.is_keyed, *saved[count:]
 
     def pull_back(
         self, record: Record, gradients: Sequence[int | None], wanted: Sequence[bool]
     ) -> Sequence[int | None]:
-        return derivatives.pull_back(self, record, gradients[0], wanted)
+        found = derivatives.pull_back(self._steps(record), gradients[0], self.without_key(wanted))
+        return *found, *[None] * self.is_keyed
 
     def push_forward(self, record: Record, tangents: Sequence[int | None]) -> Sequence[int | None]:
-        pushed = derivatives.push_forward(self, record, tangents)
+        pushed = derivatives.push_forward(self._steps(record), self.without_key(tangents))
         return [pushed, *[None] * (len(record.results) - 1)]
+
+    def _steps(self, record: Record) -> Steps:
+        specs, inputs = self.without_key(record.input_specs), self.without_key(record.inputs)
+        keys = record.inputs[len(inputs) :]
+        return Steps(self, record._replace(input_specs=specs, inputs=inputs), keys)

@@ -68,11 +68,9 @@ def _of_reduction(forward: WriteBackArguments, record: Record) -> Record:
 
 def _varying(forward: WriteBackArguments, of_reduction: Record) -> list[int]:
     """The statistics through which a gradient flows."""
-    if not rules.has_derivative(forward.reduction, of_reduction.dtypes):
-        return []
     application = forward.function.application
-    found = [each.result for each in rules.values_of(forward.reduction, of_reduction).derivatives]
-    return [i for i in found if i in application.reads and i not in application.constants]
+    found = rules.differentiable_results(forward.reduction, of_reduction.dtypes)
+    return sorted(found & {*application.reads} - {*application.constants})
 
 
 def _parts(forward: WriteBackArguments, record: Record) -> tuple[Record, Reduce, Record]:

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tritensor.jit.elements import Element, decode
+from tritensor.jit.elements import Element, broadcast, decode
 from tritensor.jit.indexing import View, add_offsets, offsets, whole_vectors
 from tritensor.jit.memory import load
 from tritensor.jit.overlap import await_previous_kernel
@@ -38,6 +38,7 @@ def broadcast_kernel(
     inputs: tl.tuple,
     outputs: tl.tuple,
     view: View,
+    gather: tl.tuple,
     count: tl.tensor,
     numbers: tl.tuple,
     BLOCK_SIZE: tl.constexpr,
@@ -45,7 +46,10 @@ def broadcast_kernel(
     COLUMNS: tl.constexpr,
     TASK: tl.constexpr,
 ) -> None:
-    """`view` has the strides of the inputs, the index and the outputs, for lines and columns."""
+    """`view` has the strides of the inputs, the index and the outputs, for lines and columns.
+
+    `gather` may be the size and stride of an axis of the second input, along which the first picks.
+    """
     await_previous_kernel(TASK.overlaps)
     LINES: tl.constexpr = BLOCK_SIZE * ELEMENTS_PER_THREAD // COLUMNS
     WINDOW: tl.constexpr = TASK.window
@@ -72,11 +76,14 @@ def broadcast_kernel(
             at, inside = at + by_line[i], inside & has_line
         if TASK.sources[i].varies_by_column:
             at, inside = at + by_column[i], inside & has_column
+        if len(gather) > 0 and i == 1:
+            at += values[0].to(gather[1].dtype) * gather[1]
+            inside &= (values[0] >= 0) & (values[0] < gather[0])
         values += (_value(inputs, i, at, inside, static(TASK.sources[i])),)
     values += (count,) + as_floats(numbers, static(TASK.numbers))
 
     results = TASK.function(*values)
-    results = [tl.broadcast_to(result, (LINES, COLUMNS)) for result in results]
+    results = [broadcast(result, (LINES, COLUMNS)) for result in results]
     targets = add_offsets(add_offsets(origins, by_line), by_column)[len(TASK.sources) :]
     if WINDOW > 1:
         start = left + across_tile // WINDOW * WINDOW

@@ -11,6 +11,7 @@ from tritensor.core.device import Device
 from tritensor.core.keys import make_config
 from tritensor.core.layout import (
     Axes,
+    Axis,
     ceil_div,
     ceil_power_of_2,
     coarse_vector_width,
@@ -65,6 +66,8 @@ class BroadcastProblem(NamedTuple):
     """Of a slice."""
     numbers: Numbers
     dtype: torch.dtype
+    gather: Axis | None = None
+    """Of the second input, if the first picks along it."""
 
     @property
     def is_invariant(self) -> bool:
@@ -99,7 +102,8 @@ class BroadcastProblem(NamedTuple):
         return min(self._width(spec, i) for i, spec in results)
 
     def _width(self, spec: TensorSpec, tensor: int) -> int:
-        return coarse_vector_width(spec, tensor, self.axes[0], self.axes[1:])
+        gathered = (self.gather,) if self.gather and tensor == 1 else ()
+        return coarse_vector_width(spec, tensor, self.axes[0], self.axes[1:] + gathered)
 
     def _schedule(self, area: int) -> BroadcastSchedule:
         columns, *lines = self.axes
@@ -152,6 +156,12 @@ class BroadcastProblem(NamedTuple):
         extents += [spec.extent for spec in self.results]
         arguments = config.kwargs | {
             "view": View(*[group_argument(axes, extents) for axes in schedule[:3]]),
+            "gather": ()
+            if self.gather is None
+            else (
+                sized_integer(self.gather.size),
+                sized_integer(self.gather.strides[1], extents[1]),
+            ),
             "count": sized_integer(self.length),
             "numbers": self.numbers.for_formulas(),
             "COLUMNS": schedule.tile[1],

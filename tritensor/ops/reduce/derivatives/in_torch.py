@@ -91,6 +91,11 @@ class _Slices:
         self.are_differentiated_again = values.record.audience is Audience.AUTOGRAD
 
     def apply(self, function: Callable[[Tensor], Tensor], terms: Tensor, absent: float) -> Tensor:
+        if self._values.reduction.is_ragged:
+            raise NotImplementedError(
+                "by segments, prod has a plain backward pass only, and an infinite norm of complex "
+                "values has no derivative"
+            )
         shape, axes = self._values.shape, self._values.reduction.axes
         terms = terms if self._present is None else terms.where(self._present, absent)
         kept = len(shape) - len(axes)

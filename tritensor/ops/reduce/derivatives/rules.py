@@ -22,6 +22,11 @@ def has_derivative(reduction: ReduceArguments, inputs: Dtypes) -> bool:
     return any(any(each.derivatives) for each in reduction.definitions(inputs))
 
 
+def differentiable_results(reduction: ReduceArguments, inputs: Dtypes) -> set[int]:
+    derivatives = _derivatives(reduction, inputs) if has_derivative(reduction, inputs) else ()
+    return {each.result for each in derivatives}
+
+
 def require_derivative(reduction: ReduceArguments, inputs: Dtypes) -> None:
     if reduction.map and reduction.map.is_chain_rule:
         return  # torch.func records every gradient, in case a second derivative is asked for.

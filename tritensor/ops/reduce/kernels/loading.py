@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from tritensor.jit.elements import Element, Value, as_parts, as_value, convert, decode
+from tritensor.jit.elements import Element, Value, as_parts, as_value, broadcast, convert, decode
 from tritensor.jit.folding import other_axes
 from tritensor.jit.memory import in_vectors, load
 from tritensor.jit.static import Static, static
@@ -92,8 +92,8 @@ def load_chunks(
     chunks: tl.tuple = ()
     for i in tl.static_range(FIRST, len(inputs)):
         if INPUTS.is_per_slice[i]:
-            parts = as_parts(load_values(inputs[i], starts, run, static(TILE.one_slot), INPUTS, i))
-            chunks += (as_value([tl.broadcast_to(part, TILE.chunk_shape) for part in parts]),)
+            value = load_values(inputs[i], starts, run, static(TILE.one_slot), INPUTS, i)
+            chunks += (broadcast(value, static(TILE.chunk_shape)),)
         else:
             chunks += (load_values(inputs[i], vectors, run, TILE, INPUTS, i),)
     return chunks

@@ -7,6 +7,7 @@ import torch
 import triton
 
 from tritensor.reducers.reducer import Parameters, Statistic
+from tritensor.reducers.sequences import KEY
 
 # Padding lanes number positions past the last, and the largest int32 means "no index".
 INT32_INDICES = 2**31 - 2**24
@@ -88,6 +89,12 @@ class Computation:
         """For a kernel that needs the indices, whatever the statistics do."""
         statistics = (replace(s, reducer=replace(s.reducer, indexed=True)) for s in self.statistics)
         return replace(self, statistics=tuple(statistics))
+
+    @functools.cached_property
+    def keyed(self) -> "Computation":
+        """For a scan that restarts, and so must count its values."""
+        statistics = (replace(each, masked=True) for each in self.statistics)
+        return replace(self, statistics=(*statistics, KEY))
 
     def over(self, length: int) -> "Computation":
         """With indices and counts wide enough for this many values a result."""

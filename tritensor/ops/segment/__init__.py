@@ -1,0 +1,1 @@
+"""Reductions by segment or by group, and what is built on them."""

@@ -131,6 +131,14 @@ def check_write_backs_and_scans():
         tt.cumsum(shard(x, 1), 1)
 
 
+def check_segments():
+    x, offsets = random(9, 5), torch.tensor([0, 2, 2, 9], device=DEVICE)
+    for function in (tt.logsumexp, tt.softmax, tt.cumsum):
+        assert_like_unsharded(partial(function, dim=0, offsets=offsets), [shard(x, 1)], traffic=0)
+    with pytest.raises(RuntimeError, match="segments need their whole axis on each rank"):
+        tt.sum(shard(x, 0), 0, offsets=offsets)
+
+
 def check_partial_inputs():
     x = random(4, 6)
     partial_sums = DTensor.from_local(x, MESH, [Partial()] * MESH.ndim)

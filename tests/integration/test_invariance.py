@@ -66,13 +66,14 @@ def test_reductions(length, columns, dtype):
     assert_close(variance[:9], wide(x[:9]).var(1))
 
 
-@pytest.mark.parametrize("length", LENGTHS)
-@pytest.mark.parametrize("columns", [(), (3,)], ids=["inner", "outer"])
-def test_write_backs_and_scans(length, columns):
+@pytest.mark.parametrize(
+    "shape", [*((n,) for n in LENGTHS), *((n // 3, 3) for n in LENGTHS)], ids=str
+)
+def test_write_backs_and_scans(shape):
     def function(x):
         return tt.rms_norm(tt.cumsum(tt.log_softmax(x, 1), 1), x.shape[1:])
 
-    assert_invariant(function, random(ROWS, length, *columns))
+    assert_invariant(function, random(ROWS, *shape))
 
 
 def test_scattered_axes():

@@ -29,7 +29,8 @@ from tritensor.core.device import H100
 from tritensor.core.keys import make_config
 from tritensor.engine.explaining import problems_of
 from tritensor.engine.planning import make_plan
-from tritensor.ops.segment import call, planning
+from tritensor.ops.segment import planning, steps
+from tritensor.pytorch import routing
 from tritensor.runtime.signatures import specialisation
 
 LENGTHS = [0, 0, 3, 1, 0, 0, 5, 2, 0]
@@ -51,12 +52,10 @@ def short_pieces(monkeypatch):
 
 @pytest.fixture(params=["sorted", "unsorted"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr(call, "_FEW_GROUPS", 64 * (request.param == "unsorted"))
-    monkeypatch.setattr(
-        "tritensor.pytorch.routing._graph",
-        lambda kind, arguments, *rest: kind(*arguments).graph(*rest),
-    )
-    return request.param
+    monkeypatch.setattr(steps, "_FEW_GROUPS", 64 * (request.param == "unsorted"))
+    routing._graph.cache_clear()
+    yield request.param
+    routing._graph.cache_clear()
 
 
 @pytest.mark.parametrize(("width", "levels"), [((), 1), ((3,), 2), ((2, 16), 3)])
@@ -135,7 +134,7 @@ def test_groups_in_any_order(either_way):
         either_way, "groups"
     )
     assert_equal(tt.amax(x, 0, groups=index, group_count=2), x[:2])
-    groups = tt.Groups(index, 3)
+    groups = tt.Groups(index, index.max() + 2)
     assert_equal(tt.min(x, 0, groups=groups).indices, [2, 1, -1])
     moment = tt.Reducer(identity=0, lift=by_index, combine=add)
     found = tt.reduce(
@@ -220,6 +219,15 @@ def test_softmax(name):
     assert_close(ours(x), torchs(wide(x)), torchs(wide(x)).abs() + (name == "log_softmax"))
     (expected,) = gradients(torchs, wide(x))
     assert_close(*gradients(ours, x), expected, expected.abs().max())
+
+
+def test_vmap_batches_the_values_alone():
+    x, offsets = random(3, 11, 2), offsets_of(LENGTHS)
+    for function in (tt.sum, tt.softmax, tt.cumsum):
+        found = torch.vmap(partial(function, dim=0, offsets=offsets))(x)
+        assert torch.equal(found, function(x, 1, offsets=offsets))
+    with pytest.raises(NotImplementedError, match="vmap cannot batch offsets="):
+        torch.vmap(lambda offsets: tt.sum(x, 1, offsets=offsets))(offsets.expand(2, -1))
 
 
 def test_apply_by_groups():

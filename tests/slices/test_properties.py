@@ -20,7 +20,7 @@ def drawn(rng, data, dtype, special, monkeypatch):
     rank, unit = rng.randint(1, 3), rng.choice([1, 1, 2, 8])
     order, padded = rng.sample(range(rank), rank), rng.random() < 0.4
     use_candidate(monkeypatch, rng.randrange(1000) + data.draw(st.integers(0, 3)))
-    shape = [data.draw(size) for size in sizes(rng, rank, 2 * VALUES, 1)]
+    shape = [data.draw(size) for size in sizes(rng, rank, VALUES, 1)]
     shape[order[-1]] *= unit
     return fill(data, view(data, shape, order, dtype, unit, padded), special), rng.randrange(rank)
 

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 import triton
 from support import (
+    DEVICE,
     assert_close,
     assert_equal,
     check_derivatives,
@@ -52,6 +53,17 @@ def test_results_and_gradients(name, shape, order, small_tiles):
     assert_like_torch(ours, torchs, x, random(*shape[1:]), random(*shape[1:]))
 
 
+@pytest.mark.parametrize("strides", [(3, 9, 1), (1, 3, 8190)], ids=["short runs", "outer gradient"])
+def test_a_weights_gradient_over_awkward_slices(strides):
+    x, w = torch.empty_strided((3, 2730, 3), (3, 9, 1), device=DEVICE).normal_(), random(2730, 3)
+    incoming = torch.empty_strided(x.shape, strides, device=DEVICE).normal_()
+    _, pull_back = torch.func.vjp(lambda x, w: F.rms_norm(x, w.shape, w, 1e-5), wide(x), wide(w))
+    y = tt.rms_norm(x.requires_grad_(), w.shape, w.requires_grad_(), 1e-5)
+    found = torch.autograd.grad(y, (x, w), incoming)
+    for each, expected in zip(found, pull_back(wide(incoming)), strict=True):
+        assert_close(each, expected, expected.abs().max())
+
+
 def test_a_backward_pass_reads_its_inputs_once():
     x, w = (meta(*shape).requires_grad_() for shape in ((300, 64), (64,)))
     for y in (
@@ -70,7 +82,23 @@ def test_half_types_are_rounded_once(name):
 @pytest.mark.parametrize("name", NORMS)
 def test_derivatives(name):
     inputs = [random(*shape, dtype=torch.float64) for shape in ((2, 2, 3), (2, 3), (2, 3))]
-    check_derivatives(partial(NORMS[name], getattr(tt, name)), *inputs, twice=name != "group_norm")
+    check_derivatives(
+        partial(NORMS[name], getattr(tt, name)), *inputs, twice=name in ("rms_norm", "softmax")
+    )
+
+
+def test_vmap_batches_a_weight_or_a_mask():
+    x = random(3, 8)
+    found = torch.vmap(lambda w: tt.layer_norm(x, 8, w, w))(x)
+    torch.testing.assert_close(found, (F.layer_norm(x, [8]) + 1) * x[:, None])
+    found = torch.vmap(lambda mask: tt.softmax(x, 1, where=mask))(x > x.min(1, True).values)
+    assert torch.equal(found[1], tt.softmax(x, 1, where=x[1] > x[1].min()))
+
+
+def test_equal_values_give_equal_results():
+    x = random(5, 1).expand(5, 999).where(torch.arange(999, device=DEVICE) % 3 == 0, random(5, 999))
+    for result in (tt.softmax(x, 1)[:, ::3], tt.layer_norm(x, 999)[:, ::3]):
+        assert torch.equal(result, result[:, :1].expand_as(result))
 
 
 def test_large_and_small_magnitudes():

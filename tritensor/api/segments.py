@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tritensor.core import scalars
 from tritensor.ops.segment import indices
 from tritensor.ops.segment.call import SegmentCall, check_index
 from tritensor.pytorch import dlpack
@@ -33,7 +34,7 @@ class Groups:
     def __init__(self, index: Tensor, count: int) -> None:
         index = dlpack.as_tensor(index)
         check_index("groups", index.shape, index.dtype)
-        _check_count(count, index)
+        count = _checked_count(count, index)
         self.keys = indices.sort_keys(index, count)
         self.order = indices.sorted_order(self.keys)
         self.offsets = indices.sorted_offsets(self.keys, self.order, count)
@@ -58,14 +59,14 @@ def call_by_segments(
         given = groups.keys, groups.order, groups.offsets
     else:
         groups = dlpack.as_tensor(groups)
-        _check_count(count, groups)
         # As a size, the count may vary within one compiled graph.
-        given = groups, groups.new_empty(()).expand(count)  # type: ignore[arg-type]
+        given = groups, groups.new_empty(()).expand(_checked_count(count, groups))
     return call(SegmentCall, (kind, arguments, len(given)), (*inputs, *given), out)
 
 
-def _check_count(count: Any, groups: Tensor) -> None:
+def _checked_count(count: Any, groups: Tensor) -> int:
     if isinstance(count, bool) or not isinstance(count, (int, torch.SymInt)):
-        raise TypeError(f"the count of groups must be an int, got {count!r}")
+        (count,) = scalars.integers((count,), "the count of groups")
     if count < 0 or (count == 0 and groups.numel() > 0):
         raise ValueError(f"the count of groups must be positive, got {count}")
+    return count

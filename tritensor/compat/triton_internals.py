@@ -79,7 +79,7 @@ def _assert_on_gpu(condition: tl.tensor, message: tl.constexpr, _semantic: Any =
 
 def _assert_in_interpreter(condition: tl.tensor, message: str) -> None:
     if not condition.handle.data.all():
-        raise OutOfRangeError(message)
+        raise OutOfRangeError(getattr(message, "value", message))
 
 
 require = _assert_in_interpreter if triton.knobs.runtime.interpret else _assert_on_gpu

@@ -10,10 +10,13 @@ from tritensor.jit.overlap import await_previous_kernel
 from tritensor.jit.static import static
 from tritensor.ops.reduce.kernels.loading import Vectors, as_chunk, load_chunks, mapped, slots_from
 from tritensor.ops.reduce.kernels.target import Target, write_tile
+from tritensor.ops.segment.indices import BAD_GROUPS
 from tritensor.ops.segment.kernels import column_starts
 from tritensor.ops.slices.tiles import Walk
 from tritensor.reducers.reducer import Parameters
 from tritensor.reducers.states import absorb, identity_states, reduce_states
+
+_BAD_GROUPS = tl.constexpr(BAD_GROUPS)
 
 
 @triton.jit
@@ -57,7 +60,7 @@ def groups_kernel(
         index = tl.broadcast_to(as_chunk(position.to(JOB.index_type), TILE), GROUPED.chunk_shape)
         indices = tl.zeros((), tl.int32), index
         states = absorb(states, values, indices, selected & (own == group), parameters, JOB)
-    require(is_valid, "groups= has a group that is negative, or not below group_count")
+    require(is_valid, _BAD_GROUPS)
     corner = tl.zeros((), tl.int32), first_group, first_column
     states = reduce_states(states, 1, True, JOB)
     write_tile(states, count, parameters, outputs, target, corner, tl.program_id(1), JOB)

@@ -14,6 +14,9 @@ PER_SEGMENT: dict[Form, tuple[bool, ...]] = {
 }
 """An operation's last inputs: whether each has a number for every segment, or for every value."""
 
+BAD_OFFSETS = "offsets= must not fall, and must lie within the axis"
+BAD_GROUPS = "groups= has a group that is negative, or not below group_count"
+
 
 def sort_keys(index: Tensor, count: int) -> Tensor:
     """As narrow as they can be, which a radix sort is quicker for. None moves into the range."""

@@ -31,6 +31,7 @@ from tritensor.ops.reduce.kernels.loading import (
 )
 from tritensor.ops.reduce.kernels.target import Target, write_tile
 from tritensor.ops.reduce.plan.tiling import Tile
+from tritensor.ops.segment.indices import BAD_GROUPS, BAD_OFFSETS
 from tritensor.ops.slices.tiles import Walk
 from tritensor.reducers.reducer import Parameters
 from tritensor.reducers.states import (
@@ -42,6 +43,8 @@ from tritensor.reducers.states import (
     reduce_states,
     write,
 )
+
+_BAD_OFFSETS, _BAD_GROUPS = tl.constexpr(BAD_OFFSETS), tl.constexpr(BAD_GROUPS)
 
 
 class Segments(NamedTuple):
@@ -155,10 +158,10 @@ def segment_kernel(
         is_whole = ((segment > 0) | (start == 0)) & (
             (segment != segments.count - 1) | (end == segments.length)
         )
-        require(is_whole, "groups= has a group that is negative, or not below group_count")
+        require(is_whole, _BAD_GROUPS)
     else:
         is_valid = (start >= 0) & (start <= end) & (end <= segments.length)
-        require(is_valid, "offsets= must not fall, and must lie within the axis")
+        require(is_valid, _BAD_OFFSETS)
     start, end = _clamped((start, end), segments)
 
     states, shift = identity_states(static(TILE.state_shape), JOB), segments.first_shift

@@ -58,7 +58,7 @@ def schedule(
     line_bytes: int = CACHE_LINE_BYTES,
     allows_windows: bool = True,
 ) -> SliceSchedule:
-    """The outer path takes at least `line_bytes` side by side, if it has so many."""
+    """A tile has `line_bytes` of slices that lie side by side. With 0, it has as few as it can."""
     is_outer = reduction.path == "outer"
     access = choose_access(reduction, allows_windows and not is_outer and not reduction.reduced[1:])
     if is_outer:
@@ -71,7 +71,7 @@ def schedule(
     if is_outer:
         lanes = threads // _columns(reduction, access, line_bytes)
     else:
-        lanes = _inner_lanes(reduction, access, threads)
+        lanes = _inner_lanes(reduction, access, threads) if line_bytes else threads
         sector_lanes = max(SECTOR_BYTES // (access.vector * access.itemsize), 1)
         if slots > min(2 * sector_lanes, loads):  # Otherwise a thread has a whole slice.
             unroll = max(min(unroll, slots // sector_lanes), 1)

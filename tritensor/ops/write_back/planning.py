@@ -1,6 +1,7 @@
 """A write-back as a `Problem`: whether a block holds whole slices, and its launches."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -58,11 +59,8 @@ class WriteBackProblem(SliceProblem):
         values = 128 // self.dtype.itemsize // min(self._operands, 2)
         config = make_config(BLOCK_SIZE=256, ELEMENTS_PER_THREAD=values, BLOCKS_PER_SM=2)
         schedule = self._schedule(config)
-        if (
-            self.inputs[0].dtype.itemsize <= 2
-            and schedule.is_relayed
-            and schedule.access.vector > 2
-        ):
+        is_half = self.inputs[0].dtype.itemsize <= 2
+        if is_half and schedule.is_relayed and schedule.access.vector > 2:
             # Half types leave too little time to combine the lanes as often.
             return make_config(**config.kwargs | {"ELEMENTS_PER_THREAD": 2 * values})
         return config
@@ -71,25 +69,14 @@ class WriteBackProblem(SliceProblem):
         return tiling.candidates((1, 2, 4))
 
     def plan(self, config: triton.Config, device: Device) -> tuple[SliceSchedule, Program]:
-        """`BLOCKS_PER_SM` is how many blocks add totals, or how far a relay's reads run ahead."""
-        schedule, wave = self._schedule(config), device.sm_count * config.kwargs["BLOCKS_PER_SM"]
+        schedule = self._schedule(config)
+        blocks, lag = self._grid(schedule, device.sm_count * config.kwargs["BLOCKS_PER_SM"])
         builder = Builder(self, schedule, device, has_neighbours=schedule.tile.lanes == 1)
-        blocks, lag = schedule.tiles, 0
-        if schedule.is_relayed:
-            lag = min(schedule.pieces - 1 + wave, blocks * schedule.pieces)
-            blocks = blocks * schedule.pieces + lag
         end = len(self.reduction.inputs) - len(self.inputs)
         first = end - self.totals
-        partials: tuple[Pointer, ...] = ()
-        merges: list[Launch] = []
-        if self.totals:
-            blocks = max(min(blocks, wave * ceil_div(blocks, wave * MOST_STEPS)), 1)
-            elements = blocks * count(self.reduction.reduced)
-            partials = tuple(
-                builder.scratch.reserve(elements, self.dtype) for _ in range(self.totals)
-            )
-            outputs = builder.results[first:end]
-            merges.append(self._merge(Partials(partials, blocks, 0), outputs, device))
+        totals, elements = builder.results[first:end], blocks * count(self.reduction.reduced)
+        partials = tuple([builder.scratch.reserve(elements, self.dtype) for _ in totals])
+        merges = [self._merge(Partials(partials, blocks, 0), totals, device)] if totals else []
 
         summaries = tuple([Element.of(spec, device) for spec in self.results[end:]])
         written = Outputs(summaries, (1,) * len(summaries))
@@ -99,21 +86,25 @@ class WriteBackProblem(SliceProblem):
             "TASK": self._task(schedule),
         }
         buffers = builder.results[:first], partials, builder.results[end:]
-        # Left alone, ptxas takes a few registers too many for a second block.
-        resident = (
-            2 if self.totals and schedule.threads * schedule.tile.chunk_shape[0] <= 4096 else 0
-        )
-        return schedule, builder.program(
-            write_back_kernel, blocks, buffers, arguments, merges, resident
-        )
+        # With totals, ptxas would take a few registers too many for a second block.
+        resident = 2 if totals and math.prod(schedule.tile.shape) <= _MOST_HELD // 4 else 0
+        program = builder.program(write_back_kernel, blocks, buffers, arguments, merges, resident)
+        return schedule, program
 
     def microseconds_in_torch(self, device: Device) -> float:
         """It is near the limit along contiguous rows of ordinary length."""
-        reduced, is_inner = self.reduction.reduced, self.reduction.path == "inner"
-        is_quick = (
-            is_inner and count(reduced) in _ORDINARY_ROWS and not (reduced[1:] or self.totals)
-        )
+        run, *others = self.reduction.reduced
+        is_ordinary = self.reduction.path == "inner" and run.size in _ORDINARY_ROWS
+        is_quick = is_ordinary and not (others or self.totals)
         return self.microseconds(device) * (1 if is_quick else _TORCHS_SLOWDOWN)
+
+    def _grid(self, schedule: SliceSchedule, wave: int) -> tuple[int, int]:
+        """The blocks, and a relay's lag. A `wave` adds the totals, or runs ahead in a relay."""
+        tiles, pieces = schedule.tiles, schedule.pieces
+        if self.totals:
+            return max(min(tiles, wave * ceil_div(tiles, wave * MOST_STEPS)), 1), 0
+        lag = min(pieces - 1 + wave, tiles * pieces) if schedule.is_relayed else 0
+        return tiles * max(pieces, 1) + lag, lag
 
     def _schedule(self, config: triton.Config) -> SliceSchedule:
         schedules = self._growing(config.kwargs["BLOCK_SIZE"], config.kwargs["ELEMENTS_PER_THREAD"])
@@ -132,7 +123,7 @@ class WriteBackProblem(SliceProblem):
             (more, values, narrow),
         ]
         if self.totals:
-            shapes += [(n, 16, 1) for n in (256, 512)]
+            shapes += [(256, 16, 0), (512, 16, 0), (1024, 32, 0)]
         return (tiled(*shape, allows_windows=not self.totals) for shape in shapes)
 
     def _task(self, schedule: SliceSchedule) -> Task:

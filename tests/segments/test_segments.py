@@ -23,6 +23,7 @@ from support import (
     tensor,
     wide,
 )
+from torch._dynamo.testing import CompileCounterWithBackend
 
 import tritensor as tt
 from tritensor.core.device import H100
@@ -161,6 +162,24 @@ def test_a_segments_bits_do_not_depend_on_its_neighbours_or_its_place():
         assert torch.equal(tt.var(moved, 1, offsets=offsets_of([13, 700, 699]))[:, 1], expected[:2])
         (expected,) = tt.var(x[:13], 0, offsets=offsets_of([13]))
         assert torch.equal(tt.var(x, 0, offsets=offsets_of([13, 600]))[0], expected)
+
+
+def test_a_scan_that_rounds_cannot_restart_invariantly():
+    x, offsets = random(5), offsets_of([2, 3])
+    with tt.batch_invariant():
+        assert tt.cummax(x, 0, offsets=offsets).indices[2] == 2
+        with pytest.raises(NotImplementedError, match="inside batch_invariant"):
+            tt.cumsum(x, 0, offsets=offsets)
+
+
+def test_a_graph_for_few_groups_is_not_used_for_many():
+    counter, index = CompileCounterWithBackend("aot_eager"), tensor([0, 2, 2], torch.int64)
+    function = torch.compile(
+        lambda x, n: tt.sum(x, 0, groups=index, group_count=n), dynamic=True, backend=counter
+    )
+    for count, graphs in ((4, 1), (9, 1), (100, 2), (200, 2)):
+        assert_equal(function(tensor([1, 2, 3]), count), [1, 0, 5] + [0] * (count - 3))
+        assert counter.frame_count == graphs
 
 
 def test_new_lengths_compile_nothing():

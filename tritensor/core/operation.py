@@ -8,7 +8,7 @@ import enum
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -29,10 +29,22 @@ class Call(Protocol):
     def graph(self, shapes: tuple[Shape, ...], dtypes: Dtypes, is_invariant: bool) -> Graph:
         """Check the arguments, and state the steps."""
 
+
+@runtime_checkable
+class Autocasting(Protocol):
+    """A call that autocast may change."""
+
     def under_autocast(
         self, shapes: tuple[Shape, ...], dtypes: Dtypes, device: str, lower: torch.dtype
     ) -> tuple[Self, Dtypes]:
         """The call that torch's autocast would make of it, and its inputs' dtypes."""
+
+
+def under_autocast(
+    call: Any, shapes: tuple[Shape, ...], dtypes: Dtypes, device: str, lower: torch.dtype
+) -> tuple[Any, Dtypes]:
+    has_rule = isinstance(call, Autocasting)
+    return call.under_autocast(shapes, dtypes, device, lower) if has_rule else (call, dtypes)
 
 
 class Audience(enum.Enum):

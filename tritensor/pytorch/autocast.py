@@ -1,4 +1,4 @@
-"""Autocast, as for torch's operation of the same name. Each kind of call has its rule."""
+"""Autocast, as for torch's operation of the same name. A kind of call may have a rule."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tritensor.core.device import INTERPRETED
-from tritensor.core.operation import Call
+from tritensor.core.operation import Call, under_autocast
 from tritensor.core.tensors import concrete_shape
 from tritensor.engine import dispatch
 
@@ -33,4 +33,4 @@ def cast(
 
 @functools.lru_cache(dispatch.CACHED_CALLS)
 def _rule(kind: Callable[..., Call], arguments: tuple[Any, ...], *setting: Any) -> Any:
-    return kind(*arguments).under_autocast(*setting)
+    return under_autocast(kind(*arguments), *setting)

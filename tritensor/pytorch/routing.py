@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -132,11 +132,6 @@ class _Serialised(NamedTuple):
 
     def graph(self, shapes: tuple[Shape, ...], dtypes: Dtypes, is_invariant: bool) -> Graph:
         return Graph.of(serial.loads(self.text), len(shapes))
-
-    def under_autocast(
-        self, shapes: tuple[Shape, ...], dtypes: Dtypes, device: str, lower: torch.dtype
-    ) -> tuple[Self, Dtypes]:
-        return self, dtypes
 
 
 def _run_operator(inputs: list[Tensor], text: str) -> Sequence[Tensor]:

@@ -64,17 +64,12 @@ def _gradients(
     bias: Optional,
     *moments: Tensor,
 ) -> tuple[Optional, ...]:
-    """torch's formulas pass no bias to some operators, for which the weight gives its shape."""
     _require_alike(x, g, weight, bias)
     given = x, weight, bias
-    if (
-        g.shape != x.shape
-        or not any(mask)
-        or any(w and t is None for w, t in zip(mask, given, strict=False))
-    ):
-        raise TypeError("the gradients do not match the inputs")
     inputs = [tensor for tensor in given if tensor is not None]
     wanted = tuple([w for w, t in zip(mask, given, strict=False) if t is not None])
+    if g.shape != x.shape or not 0 < sum(wanted) == sum(mask):
+        raise TypeError("the gradients do not match the inputs")
     arguments = first_axis, weight is not None, bias is not None, wanted
     found = iter(call(GradientsCall, arguments, [*inputs, *moments, g], None))
     return tuple([next(found) if is_wanted else None for is_wanted in mask])

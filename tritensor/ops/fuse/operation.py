@@ -9,22 +9,16 @@ from torch import Tensor
 from tritensor.core.graph import Apply, Out
 from tritensor.core.labelling import Labelling
 from tritensor.core.operation import Dtypes, Record, Recording, Shards, with_rank
-from tritensor.core.tensors import Layout, TensorSpec
+from tritensor.core.tensors import TensorSpec
 from tritensor.ops.fuse import derivatives
 from tritensor.ops.fuse.arguments import FuseArguments
 from tritensor.ops.fuse.describing import describe
 from tritensor.ops.fuse.planning import FusedProblem
 from tritensor.ops.fuse.problem import OPERANDS
+from tritensor.ops.reduce.operation import AroundReduction
 
 
-class Fuse(FuseArguments):
-    @property
-    def layout(self) -> Layout | None:
-        return self.reduction.layout
-
-    def laid_out(self, layout: Layout) -> Self:
-        return self._replace(reduction=self.reduction.laid_out(layout))
-
+class Fuse(FuseArguments, AroundReduction):
     def labelling(self, ranks: Sequence[int]) -> Labelling:
         terms, output, *_ = self.product.labelling(ranks[:OPERANDS])
         (_, *extras), kept, *_ = self.reduction.labelling([len(output), *ranks[OPERANDS:]])

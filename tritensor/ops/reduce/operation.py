@@ -1,7 +1,7 @@
 """A reduction as an `Operation`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from torch import Tensor
@@ -99,3 +99,17 @@ class Reduce(ReduceArguments):
 
     def push_forward(self, record: Record, tangents: Sequence[int | None]) -> Sequence[int | None]:
         return rules.push_forward(self, record, tangents)
+
+
+class AroundReduction:
+    """Base of the operations that hold a reduction, and leave their layout to it."""
+
+    reduction: Reduce
+    _replace: Callable[..., Self]
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.reduction.layout
+
+    def laid_out(self, layout: Layout) -> Self:
+        return self._replace(reduction=self.reduction.laid_out(layout))

@@ -85,11 +85,6 @@ class RecurrenceCall(NamedTuple):
         graph.apply(Scan(reduction, self.reverse, is_seeded=len(shapes) > 2), values)
         return graph
 
-    def under_autocast(
-        self, shapes: tuple[Shape, ...], dtypes: Dtypes, device: str, lower: torch.dtype
-    ) -> tuple[Self, Dtypes]:
-        return self, dtypes
-
 
 def _lacks_axis(initial: Shape, rank: int, axis: int) -> bool:
     """Whether the axis must be put in. One that would be the first can be left to broadcasting."""

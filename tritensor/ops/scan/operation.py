@@ -10,7 +10,8 @@ from tritensor.core.graph import Apply
 from tritensor.core.labelling import Labelling
 from tritensor.core.layout import broadcast_shapes
 from tritensor.core.operation import Dtypes, Record, Recording, Shards
-from tritensor.core.tensors import Layout, TensorSpec
+from tritensor.core.tensors import TensorSpec
+from tritensor.ops.reduce.operation import AroundReduction
 from tritensor.ops.scan import derivatives
 from tritensor.ops.scan.arguments import ScanArguments
 from tritensor.ops.scan.planning import ScanProblem
@@ -18,14 +19,7 @@ from tritensor.ops.scan.steps import Steps
 from tritensor.ops.slices.problem import arranged, result_layout
 
 
-class Scan(ScanArguments):
-    @property
-    def layout(self) -> Layout | None:
-        return self.reduction.layout
-
-    def laid_out(self, layout: Layout) -> Self:
-        return self._replace(reduction=self.reduction.laid_out(layout))
-
+class Scan(ScanArguments, AroundReduction):
     def labelling(self, ranks: Sequence[int]) -> Labelling:
         labels = self.reduction.labelling(ranks).inputs
         return Labelling(labels, tuple(range(max(ranks))), self.reduction.axes)

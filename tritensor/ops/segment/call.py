@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from tritensor.core.dtypes import is_integral
 from tritensor.core.graph import Graph
-from tritensor.core.operation import Call, Dtypes
+from tritensor.core.operation import Call, Dtypes, under_autocast
 from tritensor.core.tensors import Shape
 from tritensor.ops.reduce.derivatives import rules
 from tritensor.ops.reduce.operation import Reduce
@@ -15,6 +16,8 @@ from tritensor.ops.scan.operation import Scan
 from tritensor.ops.segment.operation import Segment, Spread
 from tritensor.ops.segment.steps import SegmentSteps
 from tritensor.ops.write_back.operation import WriteBack
+
+_SELECTIONS = ("running max", "running min")
 
 
 class SegmentCall(NamedTuple):
@@ -41,7 +44,7 @@ class SegmentCall(NamedTuple):
         axis = reduction.axes[0] - max(map(len, shapes[:count]))
         segments, operands = SegmentSteps(graph, axis, shapes, count), [values[i] for i in given]
         if isinstance(operation, Scan):
-            _scan(segments, operation, operands)
+            _scan(segments, operation, operands, inputs[:count])
         elif isinstance(operation, WriteBack):
             _write_back(segments, operation, operands, inputs[: operation.read])
         else:
@@ -52,8 +55,9 @@ class SegmentCall(NamedTuple):
         self, shapes: tuple[Shape, ...], dtypes: Dtypes, device: str, lower: torch.dtype
     ) -> tuple[Self, Dtypes]:
         count = len(dtypes) - self.index_count
-        call: Any = self.kind(*self.arguments)
-        call, cast = call.under_autocast(shapes[:count], dtypes[:count], device, lower)
+        call, cast = under_autocast(
+            self.kind(*self.arguments), shapes[:count], dtypes[:count], device, lower
+        )
         return self._replace(arguments=tuple(call)), cast + dtypes[count:]
 
 
@@ -94,7 +98,14 @@ def _write_back(
     graph.apply(operation.mapping(operation.dtypes[0]), [*inputs, *statistics])
 
 
-def _scan(segments: SegmentSteps, operation: Scan, inputs: Sequence[int]) -> None:
+def _scan(segments: SegmentSteps, operation: Scan, inputs: Sequence[int], dtypes: Dtypes) -> None:
     if operation.is_seeded:
         raise TypeError("initial= cannot go with offsets=, where each segment starts from 0")
+    reduction = operation.reduction
+    is_exact = is_integral(reduction.values_dtype(dtypes)) or reduction.statistics[0] in _SELECTIONS
+    if reduction.is_invariant and not is_exact:
+        raise NotImplementedError(
+            "a float scan's last bits depend on where its segment lies, so it does not take "
+            "offsets= inside batch_invariant(): give each segment a row of its own"
+        )
     segments.graph.apply(operation._replace(is_keyed=True), [*inputs, segments.as_keys()])

@@ -16,6 +16,7 @@ from tritensor.core.operation import Dtypes, Record, Recording, Shards
 from tritensor.core.tensors import Layout, TensorSpec
 from tritensor.jit.elements import Value
 from tritensor.ops.reduce.broadcast.planning import BroadcastProblem
+from tritensor.ops.reduce.operation import AroundReduction
 from tritensor.ops.reduce.problem.reduction import Reduction
 from tritensor.ops.segment import derivatives
 from tritensor.ops.segment.arguments import SegmentArguments
@@ -24,14 +25,7 @@ from tritensor.ops.segment.planning import FewGroupsProblem, SegmentProblem
 from tritensor.reducers.parameters import Numbers
 
 
-class Segment(SegmentArguments):
-    @property
-    def layout(self) -> Layout | None:
-        return self.reduction.layout
-
-    def laid_out(self, layout: Layout) -> Self:
-        return self._replace(reduction=self.reduction.laid_out(layout))
-
+class Segment(SegmentArguments, AroundReduction):
     def labelling(self, ranks: Sequence[int]) -> Labelling:
         """The segments' label follows those of the axes."""
         labels = self.reduction.labelling(ranks[: -self.index_count]).inputs

@@ -40,7 +40,10 @@ class SegmentSteps:
         if groups is None:
             return "offsets", self._bounds(last)
         if self._are_few(computation):
-            return "unsorted", [last if order is None else call(_ends, last), groups]
+            return "unsorted", [
+                call(_while_few, last if order is None else call(_ends, last)),
+                groups,
+            ]
         if order is None:
             keys = call(lambda index, like: indices.sort_keys(index, like.shape[0]), groups, last)
             order = call(indices.sorted_order, keys)
@@ -84,6 +87,12 @@ class SegmentSteps:
 
     def _bounds(self, offsets: int) -> list[int]:
         return [self.graph.call(_starts, offsets), self.graph.call(_ends, offsets)]
+
+
+def _while_few(per_group: Tensor) -> Tensor:
+    """A compiled graph then holds for few groups only, as the work grows with their count."""
+    assert per_group.shape[0] <= _FEW_GROUPS
+    return per_group
 
 
 def _starts(offsets: Tensor) -> Tensor:

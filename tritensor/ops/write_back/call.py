@@ -49,11 +49,6 @@ class ApplyCall(NamedTuple):
         graph.apply(WriteBack(reduction, read, Forward(applied), (dtype,)), positions)
         return graph
 
-    def under_autocast(
-        self, shapes: tuple[Shape, ...], dtypes: Dtypes, device: str, lower: torch.dtype
-    ) -> tuple[Self, Dtypes]:
-        return self, dtypes
-
 
 class SoftmaxCall(NamedTuple):
     name: str

@@ -85,13 +85,10 @@ def _parts(forward: WriteBackArguments, record: Record) -> tuple[Record, Reduce,
     of_reduction = _of_reduction(forward, record._replace(input_specs=specs))
     shapes = [spec.shape for spec in specs]
     shape = forward.reduction.labelling([*map(len, shapes)]).result_shape(shapes)
-    dense, reads = (
-        TensorSpec.dense(concrete_shape(shape), specs[0].dtype),
-        forward.function.application.reads,
-    )
+    dense = TensorSpec.dense(concrete_shape(shape), specs[0].dtype)._replace(shape=shape)
+    reads = forward.function.application.reads
     of_mapping = record._replace(
-        input_specs=specs
-        + [dense._replace(shape=shape, dtype=forward.dtypes[1 + i]) for i in reads],
+        input_specs=specs + [dense._replace(dtype=forward.dtypes[1 + i]) for i in reads],
         inputs=[*record.inputs, *[of_reduction.results[i] for i in reads]],
         results=record.results[:1],
     )

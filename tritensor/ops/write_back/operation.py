@@ -13,8 +13,9 @@ from tritensor.core.graph import Apply
 from tritensor.core.labelling import Labelling
 from tritensor.core.layout import broadcast_shapes
 from tritensor.core.operation import Dtypes, MissingDerivativeError, Record, Recording, Shards
-from tritensor.core.tensors import Layout, TensorSpec
+from tritensor.core.tensors import TensorSpec
 from tritensor.jit.tracing.lowering import lower
+from tritensor.ops.reduce.operation import AroundReduction
 from tritensor.ops.slices.problem import arranged, result_layout
 from tritensor.ops.write_back import derivatives
 from tritensor.ops.write_back.arguments import WriteBackArguments
@@ -22,15 +23,8 @@ from tritensor.ops.write_back.functions import Forward
 from tritensor.ops.write_back.planning import WriteBackProblem
 
 
-class WriteBack(WriteBackArguments):
+class WriteBack(WriteBackArguments, AroundReduction):
     """Only one whose function is a `Forward` has derivatives, or works across shards."""
-
-    @property
-    def layout(self) -> Layout | None:
-        return self.reduction.layout
-
-    def laid_out(self, layout: Layout) -> Self:
-        return self._replace(reduction=self.reduction.laid_out(layout))
 
     def labelling(self, ranks: Sequence[int]) -> Labelling:
         labels, per_slice, *_ = self.reduction.labelling(ranks)

@@ -1,6 +1,6 @@
 """Calls that take and give what torch's own operators pass from a forward to a backward pass."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 
@@ -31,9 +31,6 @@ class SoftmaxGradientCall(NamedTuple):
         axes = reduced_axes(self.dim, len(shapes[0]))
         return Graph.of(building.from_result(function, axes, inputs, self.dtype, is_invariant), 2)
 
-    def under_autocast(self, shapes: Any, dtypes: Dtypes, *setting: Any) -> tuple[Self, Dtypes]:
-        return self, dtypes
-
 
 class MomentsCall(NamedTuple):
     normalisation: tuple[Any, ...]
@@ -48,9 +45,6 @@ class MomentsCall(NamedTuple):
         results = *plain.dtypes, *[self.dtype] * count
         operation = plain._replace(function=function, dtypes=results, summaries=count)
         return Graph.of(operation, len(inputs))
-
-    def under_autocast(self, shapes: Any, dtypes: Dtypes, *setting: Any) -> tuple[Self, Dtypes]:
-        return self, dtypes
 
 
 class GradientsCall(NamedTuple):
@@ -76,6 +70,3 @@ class GradientsCall(NamedTuple):
         )
         wanted = [i for i, is_wanted in enumerate(self.wanted) if is_wanted]
         return graph.returning([*map(gradients.of(wanted).get, wanted)])
-
-    def under_autocast(self, shapes: Any, dtypes: Dtypes, *setting: Any) -> tuple[Self, Dtypes]:
-        return self, dtypes
